@@ -1,0 +1,1 @@
+"""Images in, one decoded array and its split out."""

@@ -1,0 +1,13 @@
+"""Content hashes that are equal on every machine."""
+
+import hashlib
+import json
+
+
+def digest(*values: object) -> str:
+    """Hash JSON values. The order of a mapping's keys does not matter."""
+    return digest_bytes(json.dumps(values, sort_keys=True).encode())
+
+
+def digest_bytes(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

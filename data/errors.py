@@ -1,0 +1,23 @@
+"""The error for input that the user can correct, and helpers to word it."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad input. The message names the cause and the remedy; the command exits with 2."""
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
+    """The error for a name that is not among `valid`, with the nearest one that is."""
+    by_folded = {choice.casefold(): choice for choice in valid}
+    nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.4)
+    hint = f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""
+    choices = ", ".join(list(by_folded.values())[:40]) or "none"
+    return InputError(f"Unknown {kind} '{name}'.{hint} Valid: {choices}.")
+
+
+def listed(lines: Sequence[str], most: int = 50) -> str:
+    """An indented list, cut to a readable length."""
+    shown = "".join(f"\n  {line}" for line in lines[:most])
+    return shown + (f"\n  and {len(lines) - most} more" if len(lines) > most else "")
