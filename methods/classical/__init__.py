@@ -1,0 +1,1 @@
+"""Classifiers on reduced pixels or on a trained network's features."""

@@ -1,0 +1,40 @@
+"""What the classical methods share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from uqsweep.methods import Context, Draw, Method, Parent, Parts, State
+from uqsweep.methods.classical.features import TRAINING_FEATURES
+
+
+class OnFeatures(Method):
+    """Its draws take rows of features, so that all classifiers share one pass over the images."""
+
+    classical = True
+
+    def parents(self, arch: str) -> list[Parent]:
+        return [Parent("features")]
+
+    @staticmethod
+    def training_data(context: Context) -> tuple[np.ndarray, np.ndarray]:
+        features = context.parents[0].parts[TRAINING_FEATURES]["values"]
+        return features.numpy(), context.train.labels.cpu().numpy()
+
+
+class Estimator(OnFeatures):
+    """A method that is one scikit-learn classifier."""
+
+    @abstractmethod
+    def estimator(self, labels: np.ndarray, seed: int) -> Any: ...
+
+    def fit(self, context: Context) -> Parts:
+        features, labels = self.training_data(context)
+        return {"estimator": self.estimator(labels, context.seed % 2**32).fit(features, labels)}
+
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        estimator = state["estimator"]
+        yield Draw(lambda features: torch.tensor(estimator.predict_proba(features.numpy())).log())

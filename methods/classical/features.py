@@ -1,0 +1,75 @@
+"""The input of the classical methods: principal components of pixels or of a network's features."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
+
+from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.averaging import exact_float32
+from uqsweep.methods.images import Images
+from uqsweep.methods.interface import PIXELS
+
+# The reduced training images. Nothing after the classifiers' own fits reads this part.
+TRAINING_FEATURES = "training_features"
+_PIXEL_GRID = 64
+_MOST_PCA_IMAGES = 20_000
+
+
+@register("features")
+@dataclass(frozen=True)
+class Features(Method):
+    """Principal components, fitted on training images and shared by the classical methods."""
+
+    helper = True
+    components: PositiveInt = 50
+
+    def parents(self, arch: str) -> list[Parent]:
+        return [] if arch == PIXELS else [Parent("sgd")]
+
+    @torch.no_grad()
+    def fit(self, context: Context) -> Parts:
+        extract = _extractor(context.parents[0] if context.parents else None)
+        sample = _apply(extract, context.train.sample(_MOST_PCA_IMAGES, context.seed))
+        mean = sample.mean(0)
+        sample -= mean
+        count = min(self.components, len(sample) - 1, sample.shape[1])
+        _, lengths, axes = torch.svd_lowrank(sample, q=min(2 * count, *sample.shape), niter=4)
+        # One scale for all components keeps distances, and makes their mean variance 1.
+        scale = (lengths[:count].square().mean() / len(sample)).sqrt().clamp(min=1e-8)
+        projection = {"mean": mean, "axes": axes[:, :count] / scale}
+        reduced = _apply(lambda images: _project(extract(images), projection), context.train)
+        return {"projection": projection, TRAINING_FEATURES: {"values": reduced}}
+
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        raise TypeError("features are an input to other methods and predict nothing")
+
+    def stored_values(self, weights: int) -> float:
+        return 0.0
+
+
+@torch.no_grad()
+def reduce_images(features: State, images: Images) -> Tensor:
+    """The features of these images, as float64 on the CPU."""
+    extract = _extractor(features.parents[0] if features.parents else None)
+    projection = features["projection"]
+    with exact_float32():
+        return _apply(lambda batch: _project(extract(batch), projection), images)
+
+
+def _extractor(trained: State | None) -> Callable[[Tensor], Tensor]:
+    if trained:
+        return trained.network().features
+    return lambda images: adaptive_avg_pool2d(images, min(_PIXEL_GRID, images.shape[-1])).flatten(1)
+
+
+def _project(values: Tensor, projection: dict[str, Tensor]) -> Tensor:
+    # In float32 the rounding depends on the batch, which can flip a tree's branch.
+    return ((values.double() - projection["mean"]) @ projection["axes"].double()).cpu()
+
+
+def _apply(function: Callable[[Tensor], Tensor], images: Images) -> Tensor:
+    return torch.cat([function(batch) for batch, _ in images.batches()])

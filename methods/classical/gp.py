@@ -1,0 +1,98 @@
+"""Sparse variational Gaussian process classification (Hensman et al. 2015), on GPyTorch."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from uqsweep.methods import Context, Draw, Parts, State, register, searchable
+from uqsweep.methods.classical.base import OnFeatures
+from uqsweep.methods.training import cosine_decay
+
+_BATCH = 256
+_STEPS_AN_EPOCH = 20  # fixed, so that small and large sets both converge
+
+
+@register("gp")
+@dataclass(frozen=True)
+class GaussianProcess(OnFeatures):
+    """Sparse variational GP: one latent function a class, an RBF kernel, a softmax likelihood."""
+
+    embeds_training_data = True  # inducing points start at training images and stay near them
+    inducing: PositiveInt = 200
+    epochs: PositiveInt = 20
+    lr: PositiveFloat = searchable(0.05, log=(0.005, 0.2))
+    samples: PositiveInt = 100
+
+    def fit(self, context: Context) -> Parts:
+        features, labels = map(torch.tensor, self.training_data(context))
+        start = features[torch.randperm(len(features))[: self.inducing]]
+        model = _model(start, context.problem.classes)
+        model(start)  # GPyTorch initialises itself, at random, on its first call
+        optimizer = torch.optim.Adam(model.parameters())
+        for epoch in context.epochs(self.epochs, model=model, optimizer=optimizer):
+            optimizer.param_groups[0]["lr"] = self.lr * cosine_decay(epoch / self.epochs)
+            losses = []
+            for _ in range(_STEPS_AN_EPOCH):
+                batch = torch.randperm(len(features))[:_BATCH]
+                latent = model(features[batch])
+                logits = torch.distributions.Normal(latent.mean, latent.stddev).rsample((8,))
+                nll = context.nll(logits, labels[batch].expand(8, -1))
+                loss = nll + model.variational_strategy.kl_divergence().sum() / len(features)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                losses.append(loss.item())
+            context.report(negative_elbo=float(np.mean(losses)))
+        return {"model": model.state_dict()}
+
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        weights = state.parts["model"]
+        model = _model(weights["variational_strategy.inducing_points"], state.problem.classes)
+        model.load_state_dict(weights)
+        model.eval()
+
+        @cache  # every draw is given the same batches
+        def marginals(features: Tensor) -> tuple[Tensor, Tensor]:
+            latent = model(features)
+            return latent.mean.T, latent.stddev.T
+
+        def log_probabilities(noise: Tensor, features: Tensor) -> Tensor:
+            mean, deviation = marginals(features)
+            return (mean + deviation * noise).log_softmax(-1)
+
+        # Every image shares the noise, so its error does not average out: spread it evenly.
+        sobol = torch.quasirandom.SobolEngine(state.problem.classes, scramble=True, seed=seed)
+        for uniform in sobol.draw(self.samples, dtype=torch.float64):
+            yield Draw(partial(log_probabilities, torch.special.ndtri(uniform.clamp(min=1e-9))))
+
+    def effort(self) -> float:
+        return self.epochs / 5
+
+
+def _model(inducing: Tensor, classes: int) -> Any:
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import gpytorch
+
+    class SparseGp(gpytorch.models.ApproximateGP):
+        def __init__(self) -> None:
+            posterior = gpytorch.variational.CholeskyVariationalDistribution(
+                len(inducing), batch_shape=torch.Size([classes])
+            )
+            super().__init__(gpytorch.variational.VariationalStrategy(self, inducing, posterior))
+            self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel())
+            # The features have a mean variance of 1, so this is a typical distance.
+            self.kernel.base_kernel.lengthscale = inducing.shape[1] ** 0.5
+            self.kernel.outputscale = 10.0
+
+        def forward(self, features: Tensor) -> Any:
+            mean = features.new_zeros(features.shape[:-1])
+            return gpytorch.distributions.MultivariateNormal(mean, self.kernel(features))
+
+    return SparseGp().double()

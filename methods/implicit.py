@@ -1,0 +1,82 @@
+"""LIVI's weight generator, and the entropy of its linearisation.
+
+For w = f(z) + sigma e, with m weights, d latent entries and J = df/dz:
+
+    full     = logdet(JᵀJ + sigma² I) / 2 + c
+    smallest = d log(s² + sigma²) / 2 + c  ≤  full,  where s is J's smallest singular value
+    c        = (m - d) log sigma + m (1 + log 2π) / 2
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.func import jacfwd, jvp, vjp
+from torch.nn.functional import elu
+
+Function = Callable[[Tensor], Tensor]
+
+
+class MatrixGenerator(nn.Module):
+    """Layers that map a matrix X to (A X + B₁) C + B₂, with ELU between them."""
+
+    def __init__(self, weights: int, latent_side: int, hidden: list[int], gain: float) -> None:
+        super().__init__()
+        rows = math.isqrt(weights)
+        columns = -(-weights // rows)
+        side = min(latent_side, rows)  # the latent may not have more entries than the output
+        shapes = [(side, side), *((width, width) for width in hidden), (rows, columns)]
+        steps = list(itertools.pairwise(shapes))
+        self.left = nn.ModuleList(nn.Linear(old[0], new[0]) for old, new in steps)
+        self.right = nn.ModuleList(nn.Linear(old[1], new[1]) for old, new in steps)
+        self.weights, self.side, self.latent_size, self.gain = weights, side, side * side, gain
+
+    def forward(self, latent: Tensor) -> Tensor:
+        matrix = latent.view(self.side, self.side)
+        for depth, (left, right) in enumerate(zip(self.left, self.right, strict=True)):
+            matrix = right(left((elu(matrix) if depth else matrix).T).T)
+        return self.gain * matrix.flatten()[: self.weights]
+
+
+def full_entropy(generate: Function, latent: Tensor, sigma: float) -> Tensor:
+    jacobian = jacfwd(generate)(latent).double()
+    weights, size = jacobian.shape
+    gram = jacobian.T @ jacobian + sigma**2 * torch.eye(size, device=latent.device)
+    return torch.logdet(gram) / 2 + _constant(weights, size, sigma)
+
+
+def smallest_entropy(generate: Function, latent: Tensor, sigma: float, direction: Tensor) -> Tensor:
+    """`direction` is the unit vector that J shrinks most."""
+    image = jvp(generate, (latent,), (direction,))[1]
+    size = len(latent)
+    log_variance = (image.square().sum() + sigma**2).log().double()
+    return size * log_variance / 2 + _constant(len(image), size, sigma)
+
+
+@torch.no_grad()
+def weakest_direction(generate: Function, latent: Tensor, start: Tensor, iterations: int) -> Tensor:
+    """J's smallest right singular vector, by LOBPCG. Stopping early overestimates its value."""
+
+    def push(vector: Tensor) -> Tensor:
+        return jvp(generate, (latent,), (vector,))[1]
+
+    pull = vjp(generate, latent)[1]
+    direction = start / start.norm()
+    image = push(direction)
+    previous: list[Tensor] = []
+    for _ in range(iterations):
+        residual = pull(image)[0] - image.square().sum() * direction
+        basis = torch.linalg.qr(torch.stack([direction, residual, *previous], 1))[0]
+        # The first column is the direction again, up to its sign.
+        first = image * (basis[:, 0] @ direction)
+        images = torch.stack([first, *(push(column.contiguous()) for column in basis.T[1:])])
+        mix = torch.linalg.eigh((images @ images.T).double())[1][:, 0].to(basis)
+        previous = [basis[:, 1:] @ mix[1:]]
+        direction, image = basis @ mix, mix @ images
+    return direction
+
+
+def _constant(weights: int, size: int, sigma: float) -> float:
+    return (weights - size) * math.log(sigma) + weights * (1 + math.log(2 * math.pi)) / 2

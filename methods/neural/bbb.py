@@ -1,0 +1,102 @@
+"""Bayes by backprop (Blundell et al. 2015): an independent Gaussian for every weight.
+
+w = μ + s e,  s = softplus(rho);   minimise  E[mean NLL] + κ KL / N
+KL = Σ (λ (s² + μ²) - 1 - log(λ s²)) / 2
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.interface import Fraction
+from uqsweep.methods.randomness import normal_like
+from uqsweep.methods.training import cosine_decay, train
+from uqsweep.methods.weights import (
+    Weights,
+    keep_batch_norm_statistics,
+    starting_network,
+    weight_draws,
+)
+
+# Adam moves a parameter by about one step size a step, and rho has whole units to travel.
+_RHO_LR_FACTOR = 30.0
+
+
+@register("bbb")
+@dataclass(frozen=True)
+class BayesByBackprop(Method):
+    """Bayes by backprop: mean-field variational inference, with its mean started at sgd's."""
+
+    epochs: PositiveInt = 20
+    lr: PositiveFloat = searchable(1e-3, log=(1e-4, 5e-3))
+    kl_weight: PositiveFloat = searchable(0.1, log=(0.01, 1.0))
+    prior_precision: PositiveFloat = searchable(100.0, log=(1.0, 1000.0))
+    initial_deviation: PositiveFloat = 0.003
+    samples: PositiveInt = 20
+    batch_size: PositiveInt = 64
+    shift: Fraction = 0.0625
+
+    def parents(self, arch: str) -> list[Parent]:
+        return [Parent("sgd")]
+
+    def fit(self, context: Context) -> Parts:
+        weights = Weights(starting_network(context))
+        if self.kl_weight != 1:
+            context.note(f"tempered posterior, KL weight {self.kl_weight:g}")
+        mean = weights.vector().requires_grad_()
+        rho = torch.full_like(mean, math.log(math.expm1(self.initial_deviation))).requires_grad_()
+        optimizer = torch.optim.Adam(
+            [
+                {"params": [mean], "lr_factor": context.problem.lr_scale},
+                {"params": [rho], "lr_factor": _RHO_LR_FACTOR},
+            ],
+            fused=True,
+        )
+        steps = self.epochs * context.train.steps(self.batch_size)
+
+        def forward(images: Tensor) -> Tensor:
+            return weights.call(mean + softplus(rho) * torch.randn_like(mean), images)
+
+        for _ in train(
+            context,
+            weights.network,
+            optimizer,
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            shift=self.shift,
+            lr_at=lambda step: self.lr * cosine_decay(step / steps),
+            forward=forward,
+            penalty=lambda: self.kl_weight * self.kl(mean, softplus(rho)) / len(context.train),
+            dropout=False,
+            mean=mean,
+            rho=rho,
+        ):
+            pass
+        posterior = {"mean": mean.detach(), "deviation": softplus(rho.detach())}
+        keep_batch_norm_statistics(context, weights, partial(sample, posterior), self.samples)
+        return {"posterior": posterior}
+
+    def kl(self, mean: Tensor, deviation: Tensor) -> Tensor:
+        ratio = self.prior_precision * deviation.square()
+        return (ratio + self.prior_precision * mean.square() - 1 - ratio.log()).sum() / 2
+
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        weights = Weights(state.parents[0].network())
+        return weight_draws(state, weights, partial(sample, state["posterior"]))
+
+    def effort(self) -> float:
+        return self.epochs + self.samples / 3
+
+    def stored_values(self, weights: int) -> float:
+        return 2 * weights
+
+
+def sample(posterior: dict[str, Tensor], source: torch.Generator) -> Tensor:
+    return posterior["mean"] + posterior["deviation"] * normal_like(posterior["mean"], source)

@@ -1,0 +1,51 @@
+"""One network, trained by SGD: the baseline, and the parent of most other methods."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from uqsweep.methods import Context, Draw, Method, Parts, State, register, searchable
+from uqsweep.methods.images import Images
+from uqsweep.methods.interface import Fraction
+from uqsweep.methods.network import Network
+from uqsweep.methods.training import one_cycle, train
+
+
+@register("sgd")
+@dataclass(frozen=True)
+class Sgd(Method):
+    """One network: momentum SGD with a one-cycle step size, weight decay and small shifts."""
+
+    epochs: PositiveInt = 20
+    lr: PositiveFloat = searchable(0.03, log=(0.003, 0.3))
+    weight_decay: NonNegativeFloat = searchable(5e-4, log=(1e-5, 1e-2))
+    momentum: Fraction = 0.9
+    batch_size: PositiveInt = 64
+    shift: Fraction = 0.0625
+
+    def fit(self, context: Context) -> Parts:
+        return {"weights": self.optimise(context, context.new_network()).state_dict()}
+
+    def optimise(self, context: Context, network: Network, images: Images | None = None) -> Network:
+        images = images or context.train
+        optimizer = torch.optim.SGD(
+            network.parameters(), momentum=self.momentum, weight_decay=self.weight_decay
+        )
+        steps = self.epochs * images.steps(self.batch_size)
+        for _ in train(
+            context,
+            network,
+            optimizer,
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            shift=self.shift,
+            lr_at=one_cycle(self.lr * context.problem.lr_scale, steps),
+            images=images,
+        ):
+            pass
+        return network.eval()
+
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        yield Draw(state.network().log_probabilities)
