@@ -1,0 +1,1 @@
+"""Settings to plan to Ray actors to store to metrics to W&B and the report."""

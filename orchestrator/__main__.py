@@ -1,0 +1,3 @@
+from uqsweep.orchestrator.cli import main
+
+main()

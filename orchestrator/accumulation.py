@@ -1,0 +1,98 @@
+"""Add a command to a run folder: new work accumulates, and altering a result is refused."""
+
+from typing import Any
+
+from uqsweep.data.dataset import Dataset
+from uqsweep.data.errors import InputError, listed
+from uqsweep.orchestrator.manifest import Manifest
+from uqsweep.orchestrator.plan import Planner, Trial
+from uqsweep.orchestrator.settings import Settings, merge
+
+_DATA = "the data"
+
+
+def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
+    settings = planner.settings
+    facts = {
+        _DATA: _described(planner.dataset),
+        "image_size": settings.image_size,
+        "pretrained": settings.pretrained,
+    }
+    for trial in trials:
+        problem = trial.fit.problem
+        if trial.task.model == "binary":
+            facts["the binary pair"] = ",".join(trial.task.classes)
+        if version := problem.pretrained + problem.arch_version:
+            facts[f"the source or weights of {problem.arch}"] = version
+    return facts
+
+
+def admit(manifest: Manifest, facts: dict[str, Any], trials: list[Trial]) -> None:
+    """Update the manifest for these trials, unless they contradict results that it holds."""
+    finished = manifest.finished
+    held = dict(manifest.shared) if finished else {}
+    for result in finished:
+        held |= result.recipe
+    fitted = {result.id: result.fit for result in finished}
+    asked = dict(facts)
+    for trial in trials:
+        asked |= trial.recipe
+    differences = [
+        f"{key} was {held[key]}, and is now {value}"
+        for key, value in asked.items()
+        if held.get(key, value) != value
+    ] or [
+        f"{trial.id} was fitted with other settings"
+        for trial in trials
+        if fitted.get(trial.id, trial.fit.key) != trial.fit.key
+    ]
+    if differences:
+        raise InputError(
+            "This run folder holds results that the command would alter:"
+            + listed(differences, 10)
+            + "\nPass a new --out, or repeat the run's own settings with --config RUN/config.yaml."
+        )
+    manifest.shared = manifest.shared | facts if finished else facts
+    # A failure under settings that have since changed says nothing about this run.
+    manifest.trials = {
+        slug: result
+        for slug, result in manifest.trials.items()
+        if finished and all(asked.get(key, value) == value for key, value in result.recipe.items())
+    }
+
+
+def accumulated(earlier: Settings | None, planner: Planner, trials: list[Trial]) -> Settings:
+    """Settings that repeat both the earlier commands and this one, with no default left out."""
+    now = planner.settings
+    spelt_out: dict[str, dict[str, Any]] = {}
+    for key, value in {k: v for trial in trials for k, v in trial.recipe.items()}.items():
+        method, dot, setting = key.partition(".")
+        if dot:
+            spelt_out.setdefault(method, {})[setting] = value
+    used = {name: merge(now.settings.get(name, {}), values) for name, values in spelt_out.items()}
+    pair = next((trial.task.classes for trial in trials if trial.task.model == "binary"), ())
+    update: dict[str, Any] = {
+        "tasks": list(dict.fromkeys(trial.task.name for trial in trials)),
+        "binary": list(pair),
+        "settings": merge(now.settings, used),
+    }
+    now = now.model_copy(update=update)
+    if earlier is None:
+        return now
+    for axis in ("methods", "archs", "tasks", "thresholds", "plugins"):
+        update[axis] = list(dict.fromkeys([*getattr(earlier, axis), *getattr(now, axis)]))
+    update["seeds"] = max(earlier.seeds, now.seeds)
+    update["binary"] = now.binary or earlier.binary
+    update["settings"] = merge(merge(now.settings, earlier.settings), used)
+    for name, values in earlier.settings.items():
+        for key, before in values.items():
+            if isinstance(before, list) and isinstance(
+                after := update["settings"][name][key], list
+            ):
+                update["settings"][name][key] = list(dict.fromkeys([*before, *after]))
+    return now.model_copy(update=update)
+
+
+def _described(dataset: Dataset) -> str:
+    images, classes = len(dataset.table), len(dataset.classes)
+    return f"{images:,} images in {classes} classes with hash {dataset.fingerprint[:16]}"

@@ -1,0 +1,1 @@
+"""What each `orchestrate` command does and prints."""

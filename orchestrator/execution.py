@@ -1,0 +1,167 @@
+"""Run one job. A plain function, so that a method can be debugged and timed without Ray."""
+
+import errno
+import io
+import traceback
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+
+from uqsweep.methods.averaging import Prediction, average
+from uqsweep.methods.classical.features import reduce_images
+from uqsweep.methods.context import Context, run_fit
+from uqsweep.methods.diagnostics import LEAST_DRAWS, effective_sample_size, split_rhat
+from uqsweep.methods.images import FeatureRows, Images
+from uqsweep.methods.interface import Diverged
+from uqsweep.methods.network import Problem
+from uqsweep.methods.parts import StoredParts
+from uqsweep.methods.randomness import derived_seed
+from uqsweep.methods.registry import create
+from uqsweep.methods.state import State
+from uqsweep.orchestrator.jobs import FitJob, ImageSet, Job, PredictJob, ReduceJob
+from uqsweep.orchestrator.shelf import StoreShelf
+from uqsweep.orchestrator.store import Failure, Record, Store
+
+
+@dataclass(frozen=True)
+class Workbench:
+    store: Store
+    pixels: np.ndarray
+    device: torch.device
+    checkpoint_seconds: float = 30.0
+
+    def images(self, chosen: ImageSet, problem: Problem) -> Images:
+        return Images(
+            self.pixels, chosen.rows, chosen.labels, problem.channels, self.device, chosen.groups
+        )
+
+    def context(self, job: FitJob, shelf: StoreShelf) -> Context:
+        return Context(
+            problem=job.problem,
+            train=self.images(job.train, job.problem),
+            validation=self.images(job.validation, job.problem),
+            parents=[load_state(self.store, parent.key, self.device) for parent in job.parents],
+            seed=job.seed,
+            device=self.device,
+            shelf=shelf,
+        )
+
+
+def run_job(job: Job, bench: Workbench) -> None:
+    """Run a job whose needs are in the store, and commit its result."""
+    if bench.store.exists(f"records/{job.key}/record.json"):
+        return
+    shelf = StoreShelf(bench.store, job.key, bench.checkpoint_seconds)
+    if isinstance(job, FitJob):
+        record = _fit(job, bench, shelf)
+    elif isinstance(job, ReduceJob):
+        record = _reduce(job, bench, shelf)
+    else:
+        record = _predict(job, bench, shelf)
+    bench.store.commit(job.key, record)
+
+
+def attempt_job(job: Job, bench: Workbench) -> Failure | None:
+    try:
+        run_job(job, bench)
+    except (Exception, SystemExit) as error:
+        # An overlapping attempt that finished first removes this one's files.
+        if not bench.store.exists(f"records/{job.key}/record.json"):
+            return failure_from(error)
+    return None
+
+
+def failure_from(error: BaseException) -> Failure:
+    failure = Failure(
+        kind="error",
+        error=type(error).__name__,
+        message=" ".join(str(error).split())[:500],
+        traceback="".join(traceback.format_exception(error)),
+    )
+    if isinstance(error, Diverged):
+        failure.kind = "diverged"
+    elif isinstance(error, torch.OutOfMemoryError):
+        failure.kind = "gpu memory"
+    elif isinstance(error, torch.AcceleratorError) or "CUDA error" in failure.message:
+        failure.kind = "cuda"
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        failure.kind = "disk full"
+    return failure
+
+
+def load_state(store: Store, key: str, device: torch.device) -> State:
+    record = store.record(key)
+    return State(
+        method=create(record.method, record.settings),
+        problem=Problem(**record.problem),
+        parts=StoredParts(record.files, store.read),
+        parents=[load_state(store, parent, device) for parent in record.parents],
+        device=device,
+    )
+
+
+def draw_seed(fit_key: str) -> int:
+    """The same for every image set, so that all are scored by the same draws."""
+    return derived_seed(fit_key, "draws")
+
+
+def read_arrays(store: Store, key: str) -> dict[str, np.ndarray]:
+    return dict(np.load(io.BytesIO(store.read(store.record(key).files["arrays"]))))
+
+
+def _fit(job: FitJob, bench: Workbench, shelf: StoreShelf) -> Record:
+    context = bench.context(job, shelf)
+    run_fit(create(job.method, job.settings), context)
+    return Record(
+        seconds=shelf.seconds,
+        files=context.files,
+        method=job.method,
+        version=job.version,
+        settings=job.settings,
+        problem=asdict(job.problem),
+        parents=[parent.key for parent in job.parents],
+        notes=context.notes,
+        curve=context.curve,
+    )
+
+
+def _reduce(job: ReduceJob, bench: Workbench, shelf: StoreShelf) -> Record:
+    state = load_state(bench.store, job.fit.key, bench.device)
+    features = reduce_images(state, bench.images(job.images, state.problem))
+    return _record_arrays(shelf, {}, features=features.numpy())
+
+
+def _predict(job: PredictJob, bench: Workbench, shelf: StoreShelf) -> Record:
+    state = load_state(bench.store, job.fit.key, bench.device)
+    inputs: Images | FeatureRows
+    if state.method.classical:
+        inputs = FeatureRows(torch.tensor(read_arrays(bench.store, job.needs[1].key)["features"]))
+    else:
+        inputs = bench.images(job.images, state.problem)
+    prediction = average(state.draws(draw_seed(job.fit.key)), inputs)
+    if prediction.probabilities.shape[1] != state.problem.classes:
+        raise ValueError(f"a draw must give {state.problem.classes} columns, one for each class")
+    return _record_arrays(
+        shelf,
+        _figures(prediction),
+        probabilities=prediction.probabilities,
+        aleatoric=prediction.aleatoric,
+    )
+
+
+def _figures(prediction: Prediction) -> dict[str, float]:
+    figures = {"draws": float(prediction.draws)}
+    traces = prediction.traces
+    if traces is not None and traces.shape[1] >= LEAST_DRAWS:
+        for name, values in (("ess", effective_sample_size(traces)), ("rhat", split_rhat(traces))):
+            if len(defined := values[np.isfinite(values)]):
+                figures[name] = float(np.median(defined))
+    return figures
+
+
+def _record_arrays(shelf: StoreShelf, figures: dict[str, float], **arrays: np.ndarray) -> Record:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    file = shelf.write("arrays.npz", buffer.getvalue())
+    return Record(seconds=shelf.seconds, files={"arrays": file}, figures=figures)

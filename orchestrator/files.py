@@ -1,0 +1,35 @@
+"""Write files so that a crash or a spreadsheet does no harm."""
+
+import os
+import re
+import uuid
+from pathlib import Path
+
+import pandas as pd
+
+_FORMULA = re.compile(r"^(?![+-]?[\d.]*$)(?=\s*[=+\-@]|[\t\r])")
+
+
+def write_atomically(file: Path, content: bytes | str) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """CSV in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+
+    def as_text(cell: object) -> object:
+        return _FORMULA.sub("'", cell) if isinstance(cell, str) else cell
+
+    table = table.copy()
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        table[column] = table[column].astype(object).map(as_text)
+    return table.rename(columns=as_text).to_csv(index=False)

@@ -1,0 +1,57 @@
+"""`run.json`: what a run folder holds, and the facts that all its results share."""
+
+import re
+import uuid
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from uqsweep.data.digest import digest
+
+RUN_FORMAT = 1
+
+
+class TrialId(NamedTuple):
+    task: str
+    method: str
+    variant: str
+    arch: str
+    seed: int
+    test_set: str
+
+    @property
+    def slug(self) -> str:
+        """A file name of this trial's own."""
+        readable = re.sub(r"[^\w-]+", "_", f"{self.task}-{self.method}-{self.arch}-{self.seed}")
+        return f"{readable}-{digest(self)[:8]}"
+
+    def __str__(self) -> str:
+        extras = [x for x in (self.variant, self.test_set) if x not in ("base", "test")]
+        details = ", ".join([self.task, self.arch, *extras, f"seed {self.seed}"])
+        return f"{self.method} ({details})"
+
+
+class TrialResult(BaseModel):
+    id: TrialId
+    status: Literal["ok", "failed", "skipped"]
+    reason: str = ""
+    error: str = ""  # a version of the reason that holds no path
+    fit: str  # the fit's key in the store
+    recipe: dict[str, Any]
+    predictions: str = ""
+    # Costs, notes and diagnostics: columns of the results that predictions do not give.
+    details: dict[str, Any] = {}
+    # Metrics for each threshold. `orchestrate report` computes them again.
+    scores: list[dict[str, float | None]] = []
+
+
+class Manifest(BaseModel):
+    format: int = RUN_FORMAT
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex[:8])
+    shared: dict[str, Any] = {}  # the data's hash, the image size and the like
+    thresholds: list[float] = []
+    trials: dict[str, TrialResult] = {}  # by slug
+
+    @property
+    def finished(self) -> list[TrialResult]:
+        return [trial for trial in self.trials.values() if trial.status == "ok"]

@@ -1,0 +1,36 @@
+"""Starting points for a sweep's settings, in the form of a config file."""
+
+from typing import Any
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": {
+        "archs": ["small"],
+        "image_size": 16,
+        "seeds": 1,
+        "settings": {
+            "sgd": {"epochs": 5},
+            "mcd": {"samples": 8},
+            "de": {"members": 2},
+            "swag": {"epochs": 3, "samples": 4},
+            "mswag": {"members": 2},
+            **{
+                name: {"samples": 4, "burn_in": 1, "cycle": 1}
+                for name in ("sgld", "psgld", "sghmc")
+            },
+            **{name: {"epochs": 3, "samples": 4} for name in ("bbb", "livi")},
+            **{name: {"samples": 8} for name in ("kfl", "dl")},
+            "ll": {"samples": 8, "rank": 20, "passes": 1},
+            "sl": {"samples": 8, "size": 300},
+            "gb": {"rounds": 30, "lr": 0.3},
+            "rf": {"trees": 50},
+            "gp": {"inducing": 50, "epochs": 5, "samples": 16},
+        },
+    },
+    "quick": {"archs": ["small"], "image_size": 64, "seeds": 1},
+    "study": {
+        "archs": ["alexnet", "resnet50"],
+        "image_size": 224,
+        "seeds": 5,
+        "settings": {"sgd": {"epochs": 30}},
+    },
+}

@@ -1,0 +1,92 @@
+"""The aggregated tables, as text cells that any format can show."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from uqsweep.orchestrator.reporting.aggregation import (
+    CANDIDATE,
+    binary_ranks,
+    networks_in,
+    over_seeds,
+    study_rows,
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # for files and links
+    title: str
+    cells: pd.DataFrame
+
+
+def summary_tables(results: pd.DataFrame) -> list[Table]:
+    tested = results[results["test_set"] == "test"]
+    by_task = dict(list(tested.groupby("task")))
+    tables = []
+    if (rows := by_task.get("multiclass")) is not None:
+        shown = ["accuracy", "balanced_accuracy", "nll", "ece", "fit_seconds"]
+        cells = mean_cells(over_seeds(rows).sort_values("accuracy", ascending=False), shown)
+        tables.append(Table("multiclass", "Multiclass, on test images", cells))
+    if (rows := by_task.get("binary")) is not None:
+        tables += [rank_table(rows, network) for network in networks_in(rows)]
+        threshold = min(rows["threshold"].unique(), key=lambda value: abs(value - 0.5))
+        means = over_seeds(rows[rows["threshold"] == threshold])
+        shown = ["accuracy", "mcc", "sensitivity", "specificity", "nll"]
+        cells = mean_cells(means.sort_values("accuracy", ascending=False), shown)
+        tables.append(Table("binary", f"Binary at threshold {threshold:g}, on test images", cells))
+    if (rows := by_task.get("ood")) is not None:
+        means = over_seeds(rows).sort_values("ood_auroc", ascending=False)
+        cells = mean_cells(means, ["ood_auroc", "ood_fpr95", "ood_confidence"])
+        tables.append(Table("ood", "Unseen classes, on test images", cells))
+    return tables
+
+
+def rank_table(rows: pd.DataFrame, network: str) -> Table:
+    ranks = binary_ranks(study_rows(rows, network)).sort_values(["accuracy_rank", "mcc_rank"])
+    cells = name_cells(ranks).assign(
+        **{f"{m} rank": ranks[f"{m}_rank"].map("{:.2f}".format) for m in ("accuracy", "mcc")}
+    )
+    thresholds = ", ".join(f"{value:g}" for value in sorted(rows["threshold"].unique()))
+    title = f"Binary ranks with {network}, averaged over thresholds {thresholds}"
+    return Table(f"binary-ranks-{network.replace('/', '-')}", title, cells)
+
+
+def caveat_tables(results: pd.DataFrame) -> list[Table]:
+    """Trials that gave no result, and results to read with care."""
+    trials = results.drop_duplicates(["task", *CANDIDATE, "seed", "status"])
+    missing = trials[trials["status"] != "ok"]
+    cells = name_cells(missing).join(missing[["task", "seed", "status", "reason"]].astype(str))
+    tables = [Table("failures", "Trials without a result", cells)]
+    collapsed = trials["collapsed"].fillna(False)
+    flagged = trials.assign(notes="collapsed in " + trials["task"] + ": its draws all agree")
+    noted = pd.concat([flagged[collapsed], trials[trials["notes"].fillna("") != ""]])
+    noted = noted.drop_duplicates([*CANDIDATE, "notes"]).sort_values(CANDIDATE, ignore_index=True)
+    tables.append(Table("notes", "Notes", name_cells(noted).join(noted["notes"])))
+    return [table for table in tables if len(table.cells)]
+
+
+def name_cells(rows: pd.DataFrame) -> pd.DataFrame:
+    names = rows["method"].where(rows["variant"] == "base", rows["method"] + " " + rows["variant"])
+    return pd.DataFrame({"method": names, "arch": rows["arch"]})
+
+
+def mean_cells(means: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
+    cells = name_cells(means)
+    cells["seeds"] = [
+        str(done) if done == planned else f"{done} of {planned}"
+        for done, planned in zip(means["seeds"], means["planned"], strict=True)
+    ]
+    for metric in metrics:
+        digits = 0 if metric == "fit_seconds" else 3
+        cells[metric.replace("_", " ")] = [
+            _mean_text(mean, sd, digits)
+            for mean, sd in zip(means[metric], means[f"{metric}_sd"], strict=True)
+        ]
+    return cells
+
+
+def _mean_text(mean: float, sd: float, digits: int) -> str:
+    if pd.isna(mean):
+        return ""
+    return f"{mean:.{digits}f}" + ("" if pd.isna(sd) else f" ± {sd:.{digits}f}")

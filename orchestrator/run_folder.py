@@ -1,0 +1,95 @@
+"""Read and write a run folder."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import yaml
+from filelock import FileLock, Timeout
+
+from uqsweep.data.errors import InputError
+from uqsweep.orchestrator.files import csv_text, write_atomically
+from uqsweep.orchestrator.manifest import RUN_FORMAT, Manifest, TrialResult
+from uqsweep.orchestrator.reporting.results import results_table
+from uqsweep.orchestrator.settings import Settings
+
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = self._read_manifest()
+
+    @classmethod
+    def existing(cls, path: Path) -> "RunFolder":
+        if not (path / "run.json").is_file():
+            raise InputError(f"{path} is not a run folder. Pass the --out of a sweep.")
+        return cls(path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The lock ends with the process, however that ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / _LOCK, timeout=1).acquire()
+        except Timeout:
+            raise RunInUse(
+                f"Another sweep is writing to {self.path}. Wait for it, stop it, or pass another "
+                "--out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        with lock:
+            self.manifest = self._read_manifest()
+            yield
+
+    def settings(self) -> Settings | None:
+        file = self.path / "config.yaml"
+        return Settings(**yaml.safe_load(file.read_bytes())) if file.exists() else None
+
+    def store_url(self, settings: Settings) -> str:
+        return settings.store or str((self.path / "store").resolve())
+
+    def predictions(self, trial: TrialResult) -> pd.DataFrame:
+        try:
+            return pd.read_parquet(self.path / trial.predictions)
+        except (OSError, ValueError):
+            raise InputError(
+                f"{self.path / trial.predictions} is missing or damaged. Delete it if it is there, "
+                "and repeat the sweep to restore it."
+            ) from None
+
+    def write(self, name: str, content: bytes | str) -> None:
+        write_atomically(self.path / name, content)
+
+    def write_settings(self, settings: Settings) -> None:
+        self.write("config.yaml", yaml.safe_dump(settings.model_dump(), sort_keys=False))
+
+    def save(self) -> None:
+        self.write("run.json", self.manifest.model_dump_json())
+        self.write("results.csv", csv_text(results_table(self.manifest)))
+
+    def _read_manifest(self) -> Manifest:
+        file = self.path / "run.json"
+        if not file.is_file():
+            visible = self.path.is_dir() and any(self.path.glob("[!.]*"))
+            if visible or self.path.is_file():
+                raise InputError(f"{self.path} holds other files. Pass a new or empty --out.")
+            return Manifest()
+        try:
+            content = json.loads(file.read_bytes())
+            if content["format"] > RUN_FORMAT:
+                raise InputError(f"{self.path} was made by a newer uqsweep. Upgrade to open it.")
+            return Manifest(**content)
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{file} is damaged. Repeat the sweep with a new --out and --store "
+                f"{self.path / 'store'}, which trains nothing again."
+            ) from None
+
+
+class RunInUse(InputError):
+    pass

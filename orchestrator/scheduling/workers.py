@@ -1,0 +1,89 @@
+"""Warm actors, started as jobs become ready and released when they are not needed."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+
+from uqsweep.orchestrator.execution import Workbench, attempt_job
+from uqsweep.orchestrator.jobs import Job
+from uqsweep.orchestrator.resources import Capacity, Request
+from uqsweep.orchestrator.scheduling.embedded import PROXY_VARIABLES, restore_environment
+from uqsweep.orchestrator.store import Failure
+from uqsweep.orchestrator.workspace import Workspace
+
+# An idle actor keeps its node from scaling down, and its resources from other kinds of job.
+_IDLE_SECONDS, _IDLE_SECONDS_WHEN_CROWDED = 60.0, 1.0
+
+
+@ray.remote
+class JobActor:
+    bench: Workbench
+
+    def prepare(self, workspace: Workspace, request: Request, proxies: dict[str, Any]) -> None:
+        restore_environment(proxies)
+        # Libraries that load later size their thread pools by this.
+        os.environ["OMP_NUM_THREADS"] = str(request.cpus)
+        self.bench = workspace.open(request)
+
+    def run(self, job: Job) -> Failure | None:
+        return attempt_job(job, self.bench)
+
+
+@dataclass(eq=False)
+class Worker:
+    actor: Any
+    request: Request
+    call: ray.ObjectRef | None  # its preparation or its job
+    job: Job | None = None
+    idle_since: float = field(default_factory=time.monotonic)
+
+    @property
+    def starting(self) -> bool:
+        return self.call is not None and self.job is None
+
+    def start(self, job: Job) -> None:
+        self.job, self.call = job, self.actor.run.remote(job)
+
+    def rest(self) -> None:
+        self.job, self.call, self.idle_since = None, None, time.monotonic()
+
+
+class Pool:
+    def __init__(self, workspace: Workspace, capacity: Capacity) -> None:
+        self.workers: list[Worker] = []
+        self._workspace, self._capacity = workspace, capacity
+
+    def resize(self, waiting: Mapping[Request, int]) -> None:
+        """Ask Ray for an actor for each waiting job, up to what the cluster could ever hold."""
+        starting = Counter(worker.request for worker in self.workers if worker.starting)
+        held = Counter(worker.request for worker in self.workers)
+        for request, count in waiting.items():
+            room = self._capacity.slots(request) - held[request]
+            for _ in range(min(count - starting[request], room)):
+                self._add(request)
+        for worker in list(self.workers):
+            if worker.job or worker.request in waiting:
+                continue
+            crowded = any(request != worker.request for request in waiting)
+            patience = _IDLE_SECONDS_WHEN_CROWDED if crowded else _IDLE_SECONDS
+            if time.monotonic() - worker.idle_since > patience:
+                self.release(worker)
+
+    def release(self, worker: Worker) -> None:
+        self.workers.remove(worker)
+        ray.kill(worker.actor)
+
+    def close(self) -> None:
+        for worker in list(self.workers):
+            self.release(worker)
+
+    def _add(self, request: Request) -> None:
+        actor = JobActor.options(num_cpus=request.cpus, num_gpus=request.gpus).remote()  # type: ignore[attr-defined]
+        proxies = {name: os.environ.get(name) for name in PROXY_VARIABLES}
+        call = actor.prepare.remote(self._workspace, request, proxies)
+        self.workers.append(Worker(actor, request, call))

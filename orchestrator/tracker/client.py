@@ -1,0 +1,75 @@
+"""The wandb client, with all that it would capture by itself turned off."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+TIMEOUT_SECONDS = 15.0
+_PRIVATE: dict[str, Any] = {
+    "console": "off",
+    "disable_code": True,
+    "disable_git": True,
+    "save_code": False,
+    "x_disable_meta": True,
+    "x_disable_stats": True,  # which would also ask a cloud metadata address
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "sagemaker_disable": True,
+    "config_paths": (),
+    "host": "uqsweep",
+    "program": "orchestrate",
+    "program_abspath": "orchestrate",
+    "program_relpath": "orchestrate",
+    "silent": True,
+    "symlink": False,
+}
+
+
+def is_disabled() -> bool:
+    return os.environ.get("WANDB_MODE") == "disabled"
+
+
+class Client:
+    def __init__(self, run_folder: Path, group: str) -> None:
+        os.environ["WANDB_ERROR_REPORTING"] = "false"
+        import wandb
+
+        self._wandb, self._folder, self._group = wandb, run_folder.resolve(), group
+        settings = wandb.setup(wandb.Settings(**_PRIVATE)).settings
+        self._project = settings.project or "uqsweep"
+        self.online = settings.mode == "online" and wandb.login(prompt=False, verify=False)
+
+    def open(self, run_id: str, name: str, job_type: str, config: dict[str, Any]) -> Any:
+        if not self.online:
+            # An offline run cannot be resumed, so it is written again, whole.
+            for earlier in (self._folder / "wandb").glob(f"offline-run-*-{run_id}"):
+                shutil.rmtree(earlier)
+        return self._wandb.init(
+            id=run_id,
+            name=name,
+            project=self._project,
+            group=self._group,
+            job_type=job_type,
+            config=config,
+            dir=self._folder,
+            mode="online" if self.online else "offline",
+            resume="allow" if self.online else None,
+            reinit="create_new",
+            settings=self._wandb.Settings(
+                **_PRIVATE,
+                allow_val_change=True,
+                init_timeout=TIMEOUT_SECONDS,
+                finish_timeout=TIMEOUT_SECONDS,
+                finish_timeout_raises=True,
+            ),
+        )
+
+    def html(self, markup: str) -> Any:
+        return self._wandb.Html(markup, data_is_not_path=True)
+
+    def close(self) -> None:
+        self._wandb.teardown()
+        # The client's debug logs are never uploaded, but they list local paths.
+        for logs in (self._folder / "wandb").glob("*run-*/logs"):
+            shutil.rmtree(logs, ignore_errors=True)

@@ -1,0 +1,28 @@
+"""What the summary run shows."""
+
+from uqsweep.orchestrator.manifest import Manifest
+from uqsweep.orchestrator.reporting.results import results_table
+from uqsweep.orchestrator.reporting.tables import caveat_tables, summary_tables
+from uqsweep.orchestrator.tracker.payloads import plain_variant
+
+
+def overview(manifest: Manifest) -> tuple[dict[str, float], dict[str, str]]:
+    """Counts of trials, and the leaderboards and failures as HTML."""
+    public = {
+        slug: result.model_copy(
+            update={
+                "id": result.id._replace(variant=plain_variant(result.id.variant)),
+                "reason": result.error,
+                "details": result.details | {"notes": ""},
+            }
+        )
+        for slug, result in manifest.trials.items()
+        if result.id.test_set == "test"
+    }
+    results = results_table(manifest.model_copy(update={"trials": public}))
+    done = len(manifest.finished)
+    tables = {
+        table.name: f"<h3>{table.title}</h3>{table.cells.to_html(index=False, border=0)}"
+        for table in [*summary_tables(results), *caveat_tables(results)]
+    }
+    return {"trials_done": done, "trials_failed": len(manifest.trials) - done}, tables

@@ -1,0 +1,65 @@
+"""What is sent about a trial. Free text, which could hold a path or a class name, never is."""
+
+import re
+from typing import Any
+
+from uqsweep.data.digest import digest
+from uqsweep.orchestrator.jobs import FitJob, lineage
+from uqsweep.orchestrator.manifest import TrialId, TrialResult
+from uqsweep.orchestrator.plan import Trial
+
+_PLAIN_WORD = re.compile(r"[a-z_]{1,20}")
+_PLAIN_VARIANT = re.compile(r"[\w.=,+-]+")
+
+
+def run_id(sweep_id: str, trial: TrialId) -> str:
+    """Shared by a trial's test sets."""
+    return digest(sweep_id, trial._replace(test_set=""))[:16]
+
+
+def run_name(trial: TrialId) -> str:
+    variant = [] if trial.variant == "base" else [plain_variant(trial.variant)]
+    return " ".join([trial.task, trial.method, *variant, trial.arch, f"seed {trial.seed}"])
+
+
+def plain_variant(variant: str) -> str:
+    return variant if _PLAIN_VARIANT.fullmatch(variant) else f"variant-{digest(variant)[:6]}"
+
+
+def run_config(trial: Trial) -> dict[str, Any]:
+    config: dict[str, Any] = trial.id._asdict() | {"variant": plain_variant(trial.id.variant)}
+    del config["test_set"]
+    config["image_size"] = trial.fit.problem.size
+    for fit in lineage(trial.fit):
+        config.setdefault("settings", {})[fit.method] = {
+            key: value
+            for key, value in fit.settings.items()
+            if isinstance(value, int | float) or _PLAIN_WORD.fullmatch(str(value))
+        }
+    return config
+
+
+def curve_prefix(trial: Trial, fit: FitJob) -> str:
+    """Nothing for the trial's own epochs, and for a parent's such as `sgd/` or `sgd-2/`."""
+    if fit.key == trial.fit.key:
+        return ""
+    namesakes = [job.key for job in lineage(trial.fit) if job.method == fit.method]
+    position = namesakes.index(fit.key)
+    return f"{fit.method}-{position}/" if position else f"{fit.method}/"
+
+
+def result_figures(result: TrialResult) -> dict[str, Any]:
+    """`accuracy`, or in the binary task `accuracy@0.5`; other test sets get a prefix."""
+    test_set = result.id.test_set
+    # An external set is named after the user's folder.
+    prefix = "" if test_set == "test" else f"{re.sub('^external.*', _anonymous, test_set)}/"
+    figures: dict[str, Any] = {"status": result.status, "reason": result.error}
+    figures |= {k: v for k, v in result.details.items() if isinstance(v, int | float)}
+    for scores in result.scores:
+        suffix = f"@{scores['threshold']:g}" if scores.get("threshold") else ""
+        figures |= {k + suffix: v for k, v in scores.items() if v is not None and k != "threshold"}
+    return {prefix + name: value for name, value in figures.items()}
+
+
+def _anonymous(match: re.Match[str]) -> str:
+    return f"external-{digest(match[0])[:6]}"

@@ -1,0 +1,45 @@
+"""Check settings against the registries, before any image is read."""
+
+from typing import Any
+
+from uqsweep.data.errors import InputError, unknown
+from uqsweep.methods.architectures import architecture
+from uqsweep.methods.interface import PIXELS
+from uqsweep.methods.registry import STUDY_METHODS, create, method_class, method_classes
+from uqsweep.orchestrator.settings import Settings
+
+
+def validated(settings: Settings) -> Settings:
+    """The settings with `all` and `everything` spelt out, and each value in its own type."""
+    runnable = [name for name, cls in method_classes().items() if not cls.helper]
+    shorthands = {"all": STUDY_METHODS, "everything": [*STUDY_METHODS, *runnable]}
+    methods = list(dict.fromkeys(m for n in settings.methods for m in shorthands.get(n, [n])))
+    for name in methods:
+        if name not in runnable:
+            raise unknown("method", name, runnable)
+    networks = [arch for arch in settings.archs if arch != PIXELS]
+    for arch in networks:
+        if not architecture(arch).has_pretrained and settings.pretrained:
+            raise InputError(f"{arch} has no pretrained weights. Choose others with --archs.")
+    if not networks and (neural := [m for m in methods if not method_class(m).classical]):
+        raise InputError(f"{neural[0]} needs a network. Add one to --archs, such as small.")
+    typed = {name: _typed(name, values) for name, values in settings.settings.items()}
+    thresholds = sorted(set(settings.thresholds))
+    return settings.model_copy(
+        update={"methods": methods, "settings": typed, "thresholds": thresholds}
+    )
+
+
+def _typed(name: str, values: dict[str, Any]) -> dict[str, Any]:
+    for key, value in values.items():
+        if value == []:
+            raise InputError(f"{name}.{key} has no value. Give it one, or leave it out.")
+    first = {key: value[0] if isinstance(value, list) else value for key, value in values.items()}
+    create(name, first)
+
+    def convert(key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(dict.fromkeys(convert(key, item) for item in value))
+        return getattr(create(name, first | {key: value}), key)
+
+    return {key: convert(key, value) for key, value in values.items()}

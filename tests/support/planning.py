@@ -1,0 +1,35 @@
+import numpy as np
+import torch
+
+from uqsweep.orchestrator.execution import Workbench, run_job
+from uqsweep.orchestrator.jobs import with_ancestors
+from uqsweep.orchestrator.settings import resolve_settings
+from uqsweep.orchestrator.sweep import Sweep
+
+
+def plan(data, out, *assignments, **flags):
+    flags = {"data": str(data), "preset": "smoke", "methods": "sgd"} | flags
+    return Sweep.plan(resolve_settings(flags, assignments), out)
+
+
+def bench_for(sweep, **options):
+    pixels = np.load(sweep.planner.dataset.pixels_file, mmap_mode="r")
+    return Workbench(sweep.store, pixels, torch.device("cpu"), **options)
+
+
+def jobs_of(sweep):
+    return with_ancestors(*(job for trial in sweep.trials for job in trial.predictions))
+
+
+def run_without_ray(sweep):
+    bench = bench_for(sweep)
+    for job in jobs_of(sweep).values():
+        run_job(job, bench)
+    return sweep
+
+
+def run_folder_without_ray(data, out, *assignments, **flags):
+    """A finished run folder, quickly: with every job in the store, the sweep only collects."""
+    sweep = plan(data, out, *assignments, **{"store": f"{out}-store"} | flags)
+    assert run_without_ray(sweep).execute()
+    return sweep
