@@ -1,12 +1,13 @@
 """Decode a listing once, into a memory map that every worker shares."""
 
+import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -14,14 +15,15 @@ import platformdirs
 from filelock import FileLock
 
 from uqsweep.data.copies import copy_groups
-from uqsweep.data.decode import Decoded, decode
+from uqsweep.data.decode import Decoded, Facts, decode
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError, listed
 from uqsweep.data.listing import Entry, Listing
 
 # Part of the cache's and every job's key: raise it when decoding gives other pixels.
 DECODER_VERSION = 1
-PIXELS_FILE, TABLE_FILE = "pixels.npy", "images.parquet"
+PIXELS_FILE, THUMBNAILS_FILE, TABLE_FILE = "pixels.npy", "thumbnails.npy", "images.parquet"
+_UNREADABLE_FILE = "unreadable.json"
 _CHUNK = 256
 
 
@@ -31,67 +33,108 @@ def cache_folder() -> Path:
     return folder.resolve()
 
 
-def decoded_folder(listing: Listing, size: int) -> Path:
-    """The cache folder that holds this listing's pixels and table, made if it is missing."""
-    key = digest(DECODER_VERSION, size, listing.stamp, [astuple(e) for e in listing.entries])
-    folder = cache_folder() / f"images-{key}"
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            partial.mkdir(exist_ok=True)
-            try:
-                _write(listing, size, partial)
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
-    return folder
+def remembered(key: str, compute: Callable[[], Any]) -> Any:
+    """A JSON value, computed once for each key."""
+    file = cache_folder() / f"value-{key}.json"
+    with FileLock(file.with_suffix(".lock")):
+        if not file.exists():
+            file.with_suffix(".partial").write_text(json.dumps(compute()))
+            file.with_suffix(".partial").replace(file)
+    return json.loads(file.read_bytes())
 
 
-def _write(listing: Listing, size: int, folder: Path) -> None:
-    needed = 2 * len(listing.entries) * size * size
-    if needed > shutil.disk_usage(folder).free:
+def decoded_folder(listing: Listing, size: int, skip_unusable: bool) -> tuple[Path, list[str]]:
+    """The cache folder with the readable images' pixels and table, and the images left out."""
+    key = digest(DECODER_VERSION, Facts._fields, size, listing.stamp, listing.entries)
+    unreadable: dict[str, str] = {}
+    while True:
+        folder = cache_folder() / f"images-{key}"
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                _build(listing, size, folder)
+        before, unreadable = unreadable, json.loads((folder / _UNREADABLE_FILE).read_bytes())
+        # A newly installed codec or a drive that is back changes no file's stamp.
+        if before == unreadable or all(
+            isinstance(_decode(listing, n, size), str) for n in unreadable
+        ):
+            break
+        key = digest(key)
+    unusable = sorted([*listing.unusable, *(f"{n}: {cause}" for n, cause in unreadable.items())])
+    if len(unreadable) == len(listing.entries):
+        raise InputError("The data has no image that can be used." + listed(unusable))
+    if unusable and not skip_unusable:
+        raise InputError(
+            "Repair or remove these images, or go on without them with --skip-unreadable:"
+            + listed(unusable, 200)
+        )
+    return folder, unusable
+
+
+def _build(listing: Listing, size: int, folder: Path) -> None:
+    needed = len(listing.entries) * (2 * size * size + 2000)
+    if needed > shutil.disk_usage(folder.parent).free:
         raise InputError(
             f"Decoding needs at least {needed / 1e9:.1f} GB in {folder.parent}. Free some space, "
             "or set UQSWEEP_CACHE to a larger disk."
         )
-    thumbnails, contents, channels, sides, unreadable = [], [], [], [], []
+    partial = folder.with_suffix(".partial")
+    partial.mkdir(exist_ok=True)
+    try:
+        _write(listing, size, partial)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _write(listing: Listing, size: int, folder: Path) -> None:
+    thumbnails, rows, unreadable = [], [], {}
     # Whether the set is grey is known only after the last image, so spool the pixels first.
     with tempfile.TemporaryFile(dir=folder) as spool:
-        for result in _decode_all(listing, size):
+        for entry, result in zip(listing.entries, decode_all(listing, size), strict=True):
             if isinstance(result, str):
-                unreadable.append(result)
+                unreadable[entry.image] = result
                 continue
             spool.write(result.pixels.tobytes())
             thumbnails.append(result.thumbnail)
-            contents.append(result.content)
-            sides.append(min(result.width, result.height))
-            channels.append(result.pixels.shape[2])
-        if unreadable:
-            raise InputError("Repair or remove these unreadable images:" + listed(unreadable))
-        spool.seek(0)
-        shape = (size, size, max(channels))
-        with (folder / PIXELS_FILE).open("wb") as file:
-            header = {"descr": "|u1", "fortran_order": False, "shape": (len(channels), *shape)}
-            np.lib.format.write_array_header_1_0(file, header)
-            for count in channels:
-                pixels = np.frombuffer(spool.read(size * size * count), np.uint8)
-                file.write(np.broadcast_to(pixels.reshape(size, size, count), shape).tobytes())
-    table = pd.DataFrame([vars(entry) for entry in listing.entries]).assign(
-        content=contents,
-        channels=channels,
-        copy_group=copy_groups(np.stack(thumbnails), np.array(sides)),
-    )
+            rows.append((*entry, *result.facts))
+        (folder / _UNREADABLE_FILE).write_text(json.dumps(unreadable))
+        if not rows:
+            return
+        table = pd.DataFrame(rows, columns=[*Entry._fields, *Facts._fields])
+        _write_pixels(spool, table["channels"].tolist(), size, folder / PIXELS_FILE)
+    stacked = np.stack(thumbnails)
+    del thumbnails, rows
+    np.save(folder / THUMBNAILS_FILE, stacked)
+    table["copy_group"] = copy_groups(stacked, table[["width", "height"]].min(axis=1).to_numpy())
     table.to_parquet(folder / TABLE_FILE)
 
 
-def _decode_all(listing: Listing, size: int) -> Iterator[Decoded | str]:
-    def decode_or_explain(entry: Entry) -> Decoded | str:
-        try:
-            with listing.open_image(entry.image) as image:
-                return decode(image, size)
-        except Exception as error:  # decoders raise many types on a damaged file
-            return f"{entry.image}: {error}"
+def _write_pixels(spool: IO[bytes], channels: list[int], size: int, target: Path) -> None:
+    spool.seek(0)
+    shape = (size, size, max(channels))
+    with target.open("wb") as file:
+        header = {"descr": "|u1", "fortran_order": False, "shape": (len(channels), *shape)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for count in channels:
+            pixels = np.frombuffer(spool.read(size * size * count), np.uint8)
+            file.write(np.broadcast_to(pixels.reshape(size, size, count), shape).tobytes())
 
+
+def decode_all(listing: Listing, size: int) -> Iterator[Decoded | str]:
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
         for start in range(0, len(listing.entries), _CHUNK):
-            yield from threads.map(decode_or_explain, listing.entries[start : start + _CHUNK])
+            chunk = listing.entries[start : start + _CHUNK]
+            yield from threads.map(lambda entry: _decode(listing, entry.image, size), chunk)
+
+
+def _decode(listing: Listing, name: str, size: int) -> Decoded | str:
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        return "has a name that is not UTF-8; rename it"
+    try:
+        return decode(listing.read(name), size)
+    except InputError:
+        raise
+    except Exception as error:  # decoders raise many types on a damaged file
+        return " ".join(str(getattr(error, "strerror", None) or error).split())

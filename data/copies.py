@@ -4,6 +4,8 @@ Two images are near-copies when their grey thumbnails correlate both as they are
 coarse shading taken out. The second test is what tells two chest X-rays apart.
 """
 
+from collections import Counter
+
 import numpy as np
 
 MIN_CORRELATION = 0.96
@@ -12,21 +14,20 @@ MIN_DETAIL_CORRELATION = 0.93
 MAX_CHAIN = 12
 # Different pictures of a few pixels, such as handwritten digits, can be very much alike.
 _TINY_SIDE, _MIN_TINY_CORRELATION = 48, 0.99
-_BLOCK = 2048
+_BLOCK, _SKETCH_SIZE = 2048, 127
+Pair = tuple[float, int, int]  # similarity, and two indices
 
 
 def copy_groups(thumbnails: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """A number for each image, shared by copies of one picture. `sides` are the originals'."""
-    flat = thumbnails.reshape(len(thumbnails), -1)
-    distinct, position = np.unique(flat, axis=0, return_inverse=True)
-    pairs = near_copy_pairs(distinct.reshape(-1, *thumbnails.shape[1:]))
-    tiny = np.zeros(len(distinct), bool)
-    tiny[position[sides < _TINY_SIDE]] = True
-    pairs = [(s, a, b) for s, a, b in pairs if s >= _MIN_TINY_CORRELATION or not tiny[[a, b]].all()]
-    group = np.arange(len(distinct))
-    members = {int(index): [int(index)] for index in group}
-    for similarity, first, second in sorted(pairs, reverse=True):
-        kept, merged = int(group[first]), int(group[second])
+    numbers: dict[bytes, int] = {}
+    position = np.array([numbers.setdefault(t.tobytes(), len(numbers)) for t in thumbnails])
+    del numbers
+    first = np.unique(position, return_index=True)[1]
+    group = np.arange(len(first))
+    members = {index: [index] for index in range(len(first))}
+    for similarity, a, b in sorted(near_copy_pairs(thumbnails[first], sides[first]), reverse=True):
+        kept, merged = int(group[a]), int(group[b])
         within_limit = len(members[kept]) + len(members[merged]) <= MAX_CHAIN
         if kept != merged and (within_limit or similarity > 0.9995):
             group[members[merged]] = kept
@@ -34,35 +35,75 @@ def copy_groups(thumbnails: np.ndarray, sides: np.ndarray) -> np.ndarray:
     return group[position]
 
 
-def near_copy_pairs(thumbnails: np.ndarray) -> list[tuple[float, int, int]]:
-    """Similarity and indices of the near-copies, at most `MAX_CHAIN` an image and block."""
-    from scipy.ndimage import gaussian_filter
-
-    shades = thumbnails.astype(np.float32)
-    detail = _unit_rows(shades - gaussian_filter(shades, (0, 2, 2)))
-    shades = _unit_rows(shades)
-    pairs = []
-    for top in range(0, len(detail), _BLOCK):
-        for left in range(top, len(detail), _BLOCK):
-            similarity = detail[top : top + _BLOCK] @ detail[left : left + _BLOCK].T
+def near_copy_pairs(thumbnails: np.ndarray, sides: np.ndarray, border: int = 0) -> list[Pair]:
+    """All near-copies, or with `border` those of an image before that index and one from it on."""
+    sketches, count = _sketches(thumbnails), len(thumbnails)
+    pairs: list[Pair] = []
+    for top in range(0, border or count, _BLOCK):
+        bottom, found = min(top + _BLOCK, border or count), []
+        for left in range(border or top, count, _BLOCK):
+            bound = sketches[top:bottom] @ sketches[left : left + _BLOCK].T
             if left == top:
-                similarity = np.triu(similarity, 1)
-            for row in np.flatnonzero(similarity.max(axis=1) >= MIN_DETAIL_CORRELATION):
-                for column in np.argsort(-similarity[row], kind="stable")[:MAX_CHAIN]:
-                    first, second = int(top + row), int(left + column)
-                    score = float(similarity[row, column])
-                    if (
-                        score >= MIN_DETAIL_CORRELATION
-                        and shades[first] @ shades[second] >= MIN_CORRELATION
-                    ):
-                        # Rounded, so that the order does not depend on the processor.
-                        pairs.append((round(score, 4), first, second))
+                bound = np.triu(bound, 1)
+            rows = np.flatnonzero(bound.max(axis=1) >= MIN_DETAIL_CORRELATION - 1e-3)
+            if len(rows):
+                columns = np.flatnonzero(bound[rows].max(axis=0) >= MIN_DETAIL_CORRELATION - 1e-3)
+                found += _compared(thumbnails, sides, top + rows, left + columns)
+        partners: Counter[int] = Counter()
+        for pair in sorted(found, reverse=True):  # keeps a set of look-alikes from filling memory
+            partners[pair[1]] += 1
+            if partners[pair[1]] <= MAX_CHAIN:
+                pairs.append(pair)
     return pairs
 
 
+def _compared(
+    thumbnails: np.ndarray, sides: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> list[Pair]:
+    ours, theirs = thumbnails[rows], thumbnails[columns]
+    similarity = _detail(ours) @ _detail(theirs).T
+    both_tiny = np.maximum.outer(sides[rows], sides[columns]) < _TINY_SIDE
+    alike = similarity >= np.where(both_tiny, _MIN_TINY_CORRELATION, MIN_DETAIL_CORRELATION)
+    alike &= (_unit_rows(ours) @ _unit_rows(theirs).T >= MIN_CORRELATION) & (
+        rows[:, None] < columns
+    )
+    best = np.argsort(-np.where(alike, similarity, 0), kind="stable")[:, :MAX_CHAIN]
+    return [
+        # Rounded, so that the order does not depend on the processor.
+        (round(float(similarity[row, column]), 4), int(rows[row]), int(columns[column]))
+        for row in np.flatnonzero(alike.any(axis=1))
+        for column in best[row]
+        if alike[row, column]
+    ]
+
+
+def _sketches(thumbnails: np.ndarray) -> np.ndarray:
+    """Short vectors whose products are upper bounds on the detail correlations.
+
+    Each holds the leading principal components and the length of what they leave out, so the
+    search is eight times faster and still misses nothing.
+    """
+    sample = _detail(thumbnails[:: max(1, len(thumbnails) // 4000)])
+    axes = np.linalg.eigh(sample.T @ sample)[1][:, -_SKETCH_SIZE:]
+    blocks = []
+    for start in range(0, len(thumbnails), _BLOCK):
+        detail = _detail(thumbnails[start : start + _BLOCK])
+        leading = detail @ axes
+        rest = np.square(detail).sum(1) - np.square(leading).sum(1)
+        blocks.append(np.column_stack([leading, np.sqrt(rest.clip(0))]))
+    return np.concatenate(blocks)
+
+
+def _detail(thumbnails: np.ndarray) -> np.ndarray:
+    from scipy.ndimage import gaussian_filter
+
+    shades = thumbnails.astype(np.float32)
+    return _unit_rows(shades - gaussian_filter(shades, (0, 2, 2)))
+
+
 def _unit_rows(images: np.ndarray) -> np.ndarray:
-    rows = images.reshape(len(images), -1)
-    rows = rows - rows.mean(axis=1, keepdims=True)
+    rows = images.reshape(len(images), -1).astype(np.float32)
+    rows -= rows.mean(axis=1, keepdims=True)
     length = np.linalg.norm(rows, axis=1, keepdims=True)
     # A blank image has no pattern to compare; scaling up its rounding errors would invent one.
-    return rows / np.where(length > 0.1, length, np.inf)
+    return rows / np.where(length > 0.1, length, np.float32(np.inf))

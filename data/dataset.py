@@ -1,57 +1,132 @@
 """A decoded and split data set."""
 
+import json
+import shutil
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from uqsweep.data.cache import PIXELS_FILE, TABLE_FILE, decoded_folder
+from uqsweep.data.cache import (
+    DECODER_VERSION,
+    PIXELS_FILE,
+    TABLE_FILE,
+    THUMBNAILS_FILE,
+    decoded_folder,
+)
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError
+from uqsweep.data.listing import ReadOptions
 from uqsweep.data.sources import list_source
 from uqsweep.data.split import LEFT_OUT, split_images
 
 MAX_CLASSES = 1000
+_NO_PATIENT = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "anonymous", "-", "?"}
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`table` has `image, label, group, split, content, channels`, indexed by row of the pixels."""
+    """`images` has a row for each row of the pixels, with its entry, facts, `group` and `split`."""
 
-    table: pd.DataFrame
-    pixels_file: Path  # uint8 .npy of images × size × size × channels
-    left_out: int  # twins of images that a given split holds out
+    images: pd.DataFrame
+    folder: Path
+    skipped: list[str] = field(default_factory=list)  # unusable images, each with its cause
+    how_read: str = ""
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The images in use."""
+        return self.images[self.images["split"] != LEFT_OUT]
+
+    @property
+    def left_out(self) -> int:
+        return len(self.images) - len(self.table)
+
+    @property
+    def pixels_file(self) -> Path:
+        """A uint8 .npy of images × size × size × channels."""
+        return self.folder / PIXELS_FILE
+
+    @cached_property
+    def pixels_key(self) -> str:
+        shape = np.load(self.pixels_file, mmap_mode="r").shape
+        return digest(DECODER_VERSION, shape, self.images["content"].tolist())
+
+    @property
+    def thumbnails(self) -> np.ndarray:
+        return np.load(self.folder / THUMBNAILS_FILE, mmap_mode="r")
 
     @property
     def classes(self) -> list[str]:
         return sorted(self.table["label"].unique())
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        return digest(self.table[["image", "label", "split", "content"]].to_numpy().tolist())
+        columns = ["image", "label", "group", "split", "content"]
+        return digest([self.table[column].tolist() for column in columns])
 
     def select(self, classes: Sequence[str], parts: Sequence[str]) -> pd.DataFrame:
         return self.table[self.table["label"].isin(classes) & self.table["split"].isin(parts)]
 
+    def export(self, folder: Path) -> None:
+        """Write all that another machine needs, without the original files."""
+        folder.mkdir(parents=True)
+        for name in (PIXELS_FILE, THUMBNAILS_FILE):
+            shutil.copy2(self.folder / name, folder)
+        self.images.to_parquet(folder / TABLE_FILE)
+        (folder / "notes.json").write_text(json.dumps([self.skipped, self.how_read]))
 
-def load_dataset(source: str, size: int) -> Dataset:
-    listing = list_source(source)
-    _check_classes({entry.label for entry in listing.entries})
-    folder = decoded_folder(listing, size)
-    table = pd.read_parquet(folder / TABLE_FILE)
-    table["group"] = table.groupby("copy_group")["image"].transform("first")
-    table["split"] = split_images(table)
-    kept = table[table["split"] != LEFT_OUT]
-    return Dataset(kept, folder / PIXELS_FILE, left_out=len(table) - len(kept))
+    @classmethod
+    def exported(cls, folder: Path) -> "Dataset":
+        skipped, how_read = json.loads((folder / "notes.json").read_bytes())
+        return cls(pd.read_parquet(folder / TABLE_FILE), folder, skipped, how_read)
 
 
-def _check_classes(classes: set[str]) -> None:
-    if len(classes) < 2:
+def load_dataset(source: str, size: int, options: ReadOptions = ReadOptions()) -> Dataset:  # noqa: B008
+    dataset = load_unsplit(source, size, options, least_classes=2)
+    dataset.images["split"] = split_images(dataset.images)
+    return dataset
+
+
+def load_unsplit(source: str, size: int, options: ReadOptions, least_classes: int) -> Dataset:
+    listing = list_source(source, options)
+    if not listing.unusable:  # refuse before decoding, where nothing else could explain it
+        _check_classes({entry.label for entry in listing.entries}, least_classes)
+    folder, skipped = decoded_folder(listing, size, options.skip_unreadable)
+    images = pd.read_parquet(folder / TABLE_FILE)
+    _check_classes(set(images["label"].unique()), least_classes)
+    patients = images["patient"].where(images["patient"] != "", images["dicom_patient"])
+    patients = patients.str.casefold()
+    ignored = patients.isin(_NO_PATIENT) | (options.group_column == "none")
+    images["patient"] = patients.mask(ignored, "")
+    images["group"] = images.groupby(_joined_groups(images))["image"].transform("first")
+    return Dataset(images.drop(columns="dicom_patient"), folder, skipped, listing.how_read)
+
+
+def _joined_groups(images: pd.DataFrame) -> np.ndarray:
+    """Images are one group when a chain of copies and shared patients links them."""
+    copies, known = images["copy_group"].to_numpy(), (images["patient"] != "").to_numpy()
+    if not known.any():
+        return copies
+    from scipy.sparse import coo_array, csgraph
+
+    patients = len(images) + pd.factorize(images["patient"][known])[0]
+    links = coo_array((np.ones(len(patients)), (copies[known], patients)), (2 * len(images),) * 2)
+    return csgraph.connected_components(links, directed=False)[1][copies]
+
+
+def _check_classes(classes: set[str], least: int) -> None:
+    if not classes:
+        raise InputError("The data lists no images. Check that it is the right file.")
+    if len(classes) < least:
         raise InputError(
-            f"The data has one class, '{min(classes)}'. Pass the folder that holds one subfolder "
-            "for each class."
+            f"The data has one class, '{min(classes)}'. It needs two or more: pass the folder "
+            "above the class folders, or check the label column."
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(
@@ -60,7 +135,9 @@ def _check_classes(classes: set[str]) -> None:
         )
     spellings = defaultdict(list)
     for name in sorted(classes):
-        spellings[name.strip().casefold()].append(f"'{name}'")
+        spellings[unicodedata.normalize("NFC", " ".join(name.split())).casefold()].append(
+            f"'{name}'"
+        )
     for names in spellings.values():
         if len(names) > 1:
             raise InputError(

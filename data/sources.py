@@ -3,29 +3,36 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from uqsweep.data.archives import list_zip
+from uqsweep.data.arrays import list_npz
 from uqsweep.data.cache import cache_folder
 from uqsweep.data.digest import digest_bytes
 from uqsweep.data.errors import InputError
 from uqsweep.data.folders import list_folder
-from uqsweep.data.listing import Entry, Listing
+from uqsweep.data.listing import Entry, Listing, ReadOptions
+from uqsweep.data.manifests import list_manifest
 
-NAMED_SOURCES = ("covid", "digits")
 KAGGLE_HANDLE = "tawsifurrahman/covid19-radiography-database"
 
 
-def list_source(source: str) -> Listing:
+def list_source(source: str, options: ReadOptions = ReadOptions()) -> Listing:  # noqa: B008
     if source == "digits":
         return _list_digits()
     path = _fetch_covid() if source == "covid" else Path(source).expanduser()
-    if not path.is_dir():
-        problem = "is not a folder" if path.exists() else "does not exist"
-        raise InputError(
-            f"The data '{source}' {problem}. Pass covid, digits, or a folder with one subfolder "
-            "for each class."
-        )
-    return list_folder(path)
+    suffix = path.suffix.lower() if path.is_file() else ""
+    if path.is_dir():
+        return list_folder(path)
+    if suffix in (".csv", ".tsv", ".txt", ".xlsx"):
+        return list_manifest(path, options)
+    if suffix == ".zip":
+        return list_zip(path)
+    if suffix == ".npz":
+        return list_npz(path)
+    raise InputError(
+        f"The data '{source}' {'is of no known kind' if path.exists() else 'does not exist'}. Pass "
+        "covid, digits, class folders, a zip of them, a CSV, TSV or xlsx manifest, or an npz."
+    )
 
 
 def _list_digits() -> Listing:
@@ -34,9 +41,7 @@ def _list_digits() -> Listing:
     digits = load_digits()
     pixels = np.round(digits.images * 255 / 16).astype(np.uint8)
     entries = [Entry(f"{row:04d}", str(label)) for row, label in enumerate(digits.target)]
-    return Listing(
-        entries, lambda name: Image.fromarray(pixels[int(name)]), digest_bytes(pixels.tobytes())
-    )
+    return Listing(entries, lambda name: pixels[int(name)], digest_bytes(pixels.tobytes()))
 
 
 def _fetch_covid() -> Path:

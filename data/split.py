@@ -53,8 +53,9 @@ def _require_groups(counts: dict[str, Counter[str]], classes: set[str], least: i
         f"{name}: {available[name]}" for name in sorted(classes) if available[name] < least
     ]:
         raise InputError(
-            f"Each class needs at least {least} distinct images to split, counting copies as one. "
-            "Add images to these classes, or remove them:" + listed(small)
+            f"Each class needs at least {least} distinct images to split, counting copies and one "
+            "patient's images as one. Add images to these classes or remove them; or, if the "
+            "patient IDs are placeholders, pass --group-column none:" + listed(small)
         )
 
 

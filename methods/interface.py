@@ -62,6 +62,10 @@ class Method(ABC):
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
         """Yield lazily. A draw need only stay valid until the next one is asked for."""
 
+    def earliest_stop(self) -> int | None:
+        """The epoch from which a search may prune by validation NLL; None if never."""
+        return None
+
     def effort(self) -> float:
         """Rough cost of `fit` in training epochs, to order jobs and estimate the time left."""
         return float(getattr(self, "epochs", 1))

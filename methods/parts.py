@@ -7,8 +7,13 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-# skops lists these as unknown because a forged file could index out of bounds; none runs code.
-_TRUSTED_PREFIXES = ("sklearn.",)
+# Plain containers inside estimators, which skops does not trust by default.
+_TRUSTED = [
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    "sklearn.tree._tree.Tree",
+]
 
 
 def encode(part: Any) -> tuple[str, bytes]:
@@ -37,8 +42,7 @@ def decode(file: str, content: bytes) -> Any:
     if file.endswith(".skops"):
         import skops.io
 
-        types = skops.io.get_untrusted_types(data=content)
-        return skops.io.loads(content, [t for t in types if t.startswith(_TRUSTED_PREFIXES)])
+        return skops.io.loads(content, trusted=_TRUSTED)
     return json.loads(content) if file.endswith(".json") else content
 
 

@@ -48,6 +48,10 @@ def load_plugins(files: Sequence[PluginFile] = ()) -> None:
                 raise
 
 
+def method_version(method: Any) -> str:
+    return "-".join(filter(None, [str(method.version), source_version(method)]))
+
+
 @lru_cache
 def source_version(definition: Any) -> str:
     """A hash of the plugin source behind a class or function; empty for built-in ones."""

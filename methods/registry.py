@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from uqsweep.data.errors import InputError, unknown
-from uqsweep.methods.interface import Method
+from uqsweep.methods.interface import Method, SearchRange
 
 # What `--all` runs.
 STUDY_METHODS = (
@@ -81,6 +81,10 @@ def create(name: str, settings: Mapping[str, Any]) -> Method:
 
 def default_settings(cls: type[Method]) -> dict[str, Any]:
     return settings_of(cls())
+
+
+def search_ranges(cls: Any) -> dict[str, SearchRange]:
+    return {f.name: f.metadata["search"] for f in dataclasses.fields(cls) if "search" in f.metadata}
 
 
 def settings_of(method: Any) -> dict[str, Any]:

@@ -5,10 +5,22 @@ from typing import Any
 from uqsweep.data.dataset import Dataset
 from uqsweep.data.errors import InputError, listed
 from uqsweep.orchestrator.manifest import Manifest
-from uqsweep.orchestrator.plan import Planner, Trial
-from uqsweep.orchestrator.settings import Settings, merge
+from uqsweep.orchestrator.plan import SEARCHED, Planner, Trial
+from uqsweep.orchestrator.run_folder import RunFolder
+from uqsweep.orchestrator.settings import MethodSettings, Settings, merge
 
 _DATA = "the data"
+
+
+def continued(settings: Settings, run: RunFolder) -> Settings:
+    """The settings, with the store and the search results that the run folder already has."""
+    if (earlier := run.settings()) is None:
+        return settings
+    # With no results to protect, a changed command searches again; equal searches only replay.
+    tuned = earlier.tuned if settings.search and run.manifest.finished else {}
+    return settings.model_copy(
+        update={"store": settings.store or earlier.store, "tuned": merge(tuned, settings.tuned)}
+    )
 
 
 def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
@@ -17,6 +29,8 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
         _DATA: _described(planner.dataset),
         "image_size": settings.image_size,
         "pretrained": settings.pretrained,
+        "search": settings.search,
+        **{name: _described(dataset) for name, dataset in planner.inputs.externals.items()},
     }
     for trial in trials:
         problem = trial.fit.problem
@@ -53,6 +67,7 @@ def admit(manifest: Manifest, facts: dict[str, Any], trials: list[Trial]) -> Non
             + "\nPass a new --out, or repeat the run's own settings with --config RUN/config.yaml."
         )
     manifest.shared = manifest.shared | facts if finished else facts
+    manifest.searches = manifest.searches if finished else {}
     # A failure under settings that have since changed says nothing about this run.
     manifest.trials = {
         slug: result
@@ -64,25 +79,30 @@ def admit(manifest: Manifest, facts: dict[str, Any], trials: list[Trial]) -> Non
 def accumulated(earlier: Settings | None, planner: Planner, trials: list[Trial]) -> Settings:
     """Settings that repeat both the earlier commands and this one, with no default left out."""
     now = planner.settings
-    spelt_out: dict[str, dict[str, Any]] = {}
+    defaults: MethodSettings = merge({}, now.defaults)
+    used: MethodSettings = {}
     for key, value in {k: v for trial in trials for k, v in trial.recipe.items()}.items():
         method, dot, setting = key.partition(".")
         if dot:
-            spelt_out.setdefault(method, {})[setting] = value
-    used = {name: merge(now.settings.get(name, {}), values) for name, values in spelt_out.items()}
+            used[method] = now.settings.get(method, {})
+            if value != SEARCHED and setting not in used[method]:
+                defaults[method] = {**defaults.get(method, {}), setting: value}
     pair = next((trial.task.classes for trial in trials if trial.task.model == "binary"), ())
     update: dict[str, Any] = {
         "tasks": list(dict.fromkeys(trial.task.name for trial in trials)),
         "binary": list(pair),
-        "settings": merge(now.settings, used),
+        "defaults": defaults,
     }
     now = now.model_copy(update=update)
     if earlier is None:
         return now
-    for axis in ("methods", "archs", "tasks", "thresholds", "plugins"):
+    for axis in ("methods", "archs", "tasks", "thresholds", "plugins", "external"):
         update[axis] = list(dict.fromkeys([*getattr(earlier, axis), *getattr(now, axis)]))
     update["seeds"] = max(earlier.seeds, now.seeds)
     update["binary"] = now.binary or earlier.binary
+    update["shift"] = now.shift or earlier.shift
+    update["tuned"] = merge(earlier.tuned, now.tuned)
+    update["defaults"] = merge(earlier.defaults, defaults)
     update["settings"] = merge(merge(now.settings, earlier.settings), used)
     for name, values in earlier.settings.items():
         for key, before in values.items():

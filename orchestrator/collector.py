@@ -9,8 +9,9 @@ import pandas as pd
 
 from uqsweep.orchestrator.execution import read_arrays
 from uqsweep.orchestrator.jobs import FitJob, Job, fit_of, with_ancestors
-from uqsweep.orchestrator.manifest import TrialResult
+from uqsweep.orchestrator.manifest import SearchId, TrialId, TrialResult
 from uqsweep.orchestrator.plan import Trial
+from uqsweep.orchestrator.reporting.calibration import fit_temperature
 from uqsweep.orchestrator.reporting.results import prediction_table, score
 from uqsweep.orchestrator.run_folder import RunFolder
 from uqsweep.orchestrator.store import Failure, Record, Store
@@ -21,6 +22,7 @@ class Collector:
         self._run, self._store = run, store
         self.open = {trial.id.slug: trial for trial in trials if not self._is_in_folder(trial)}
         self._done = store.finished()
+        self._temperatures: dict[str, float] = {}
         self._users: dict[str, list[Trial]] = defaultdict(list)
         for trial in self.open.values():
             for key in trial.jobs:
@@ -34,7 +36,7 @@ class Collector:
 
     def remaining_jobs(self) -> Mapping[str, Job]:
         hopeful = [t for t in self.open.values() if not self._diverged.keys() & t.jobs.keys()]
-        wanted = with_ancestors(*(job for trial in hopeful for job in trial.predictions))
+        wanted = with_ancestors(*(job for trial in hopeful for job in trial.jobs.values()))
         return {key: job for key, job in wanted.items() if key not in self._done}
 
     def collect_stored(self) -> None:
@@ -45,68 +47,88 @@ class Collector:
         for trial in list(self.open.values()):
             self._collect_if_done(trial)
 
-    def finished(self, job: Job) -> list[TrialResult]:
+    def finished(self, job: Job) -> list[Trial]:
+        """Returns the trials that this job settled, as `failed` does."""
         self._done.add(job.key)
-        return [
-            result for trial in self._users[job.key] if (result := self._collect_if_done(trial))
-        ]
+        return [trial for trial in self._users[job.key] if self._collect_if_done(trial)]
 
-    def failed(self, job: Job, failure: Failure) -> list[TrialResult]:
-        results = []
-        for trial in self._users[job.key]:
-            if trial.id.slug in self.open:
-                own = fit_of(job).key == trial.fit.key
-                cause = "" if own else f"needs {job.label}, which failed with "
-                results.append(
-                    self._settle(
-                        trial,
-                        status="failed" if own else "skipped",
-                        reason=f"{cause}{failure}",
-                        error=failure.error if own else f"needs {fit_of(job).method}",
-                    )
-                )
-        return results
+    def failed(self, job: Job, failure: Failure) -> list[Trial]:
+        trials = [trial for trial in self._users[job.key] if trial.id.slug in self.open]
+        for trial in trials:
+            own = fit_of(job).key == trial.fit.key
+            outcome = {
+                "status": "failed" if own else "skipped",
+                "reason": ("" if own else f"needs {job.label}, which failed with ") + str(failure),
+                "error": failure.error if own else f"needs {fit_of(job).method}",
+            }
+            for identity in (trial.id, trial.id.scaled):
+                self._record(trial, identity, **outcome)
+            del self.open[trial.id.slug]
+        return trials
 
     def _is_in_folder(self, trial: Trial) -> bool:
-        result = self._run.manifest.trials.get(trial.id.slug)
-        return bool(
+        results = (self._run.manifest.trials.get(i.slug) for i in (trial.id, trial.id.scaled))
+        return all(
             result and result.status == "ok" and (self._run.path / result.predictions).exists()
+            for result in results
         )
 
-    def _collect_if_done(self, trial: Trial) -> TrialResult | None:
+    def _collect_if_done(self, trial: Trial) -> bool:
         if trial.id.slug not in self.open or any(key not in self._done for key in trial.jobs):
-            return None
+            return False
         arrays = [read_arrays(self._store, job.key) for job in trial.predictions]
-        details = self._details(trial)
-        table = prediction_table(
-            pd.concat(trial.tables),
-            trial.task.classes,
-            np.concatenate([part["probabilities"] for part in arrays]),
-            np.concatenate([part["aleatoric"] for part in arrays]),
-            draws=details["draws"],
-        )
-        file = f"predictions/{trial.id.slug}.parquet"
-        self._run.write(file, table.to_parquet(index=False))
-        scores = score(trial.task.name, table, self._run.manifest.thresholds)
-        return self._settle(trial, status="ok", predictions=file, details=details, scores=scores)
+        probabilities = np.concatenate([part["probabilities"] for part in arrays])
+        aleatoric = np.concatenate([part["aleatoric"] for part in arrays])
+        details, images = self._details(trial), pd.concat(trial.tables)
+        for identity, temperature in (
+            (trial.id, None),
+            (trial.id.scaled, self._temperature(trial)),
+        ):
+            table = prediction_table(
+                images, trial.task.classes, probabilities, aleatoric, details["draws"], temperature
+            )
+            file = f"predictions/{identity.slug}.parquet"
+            self._run.write(file, table.to_parquet(index=False))
+            self._record(
+                trial,
+                identity,
+                status="ok",
+                predictions=file,
+                details=details | {"temperature": temperature},
+                scores=score(trial.task.name, table, self._run.manifest.thresholds),
+            )
+        del self.open[trial.id.slug]
+        return True
+
+    def _temperature(self, trial: Trial) -> float:
+        job = trial.held_out
+        if job.key not in self._temperatures:
+            chosen = (trial.held_out_table["split"] == "validation").to_numpy()
+            probabilities = read_arrays(self._store, job.key)["probabilities"][chosen]
+            self._temperatures[job.key] = fit_temperature(probabilities, job.images.labels[chosen])
+        return self._temperatures[job.key]
 
     def _details(self, trial: Trial) -> dict[str, Any]:
         fits: list[Record] = []
         others: list[Record] = []
-        for key, job in trial.jobs.items():
+        for key, job in with_ancestors(*trial.predictions).items():
             (fits if isinstance(job, FitJob) else others).append(self._store.record(key))
-        figures = self._store.record(trial.predictions[0].key).figures
+        figures = self._store.record(trial.held_out.key).figures
+        searched = {
+            str(SearchId(trial.task.model, trial.id.arch, record.method)) for record in fits
+        }
+        searches = [found for key, found in self._run.manifest.searches.items() if key in searched]
         return {
             **figures,
             "draws": int(figures["draws"]),
+            "classical": trial.fit.classical,
             "fit_seconds": sum(record.seconds for record in fits),
             "predict_seconds": sum(record.seconds for record in others),
+            "search_seconds": sum(search.seconds for search in searches) if searches else None,
             "predicted_images": sum(len(table) for table in trial.tables),
             "notes": "; ".join(dict.fromkeys(note for record in fits for note in record.notes)),
         }
 
-    def _settle(self, trial: Trial, **outcome: Any) -> TrialResult:
-        del self.open[trial.id.slug]
-        result = TrialResult(id=trial.id, fit=trial.fit.key, recipe=trial.recipe, **outcome)
-        self._run.manifest.trials[trial.id.slug] = result
-        return result
+    def _record(self, trial: Trial, identity: TrialId, **outcome: Any) -> None:
+        result = TrialResult(id=identity, fit=trial.fit.key, recipe=trial.recipe, **outcome)
+        self._run.manifest.trials[identity.slug] = result

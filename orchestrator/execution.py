@@ -20,6 +20,7 @@ from uqsweep.methods.randomness import derived_seed
 from uqsweep.methods.registry import create
 from uqsweep.methods.state import State
 from uqsweep.orchestrator.jobs import FitJob, ImageSet, Job, PredictJob, ReduceJob
+from uqsweep.orchestrator.pixels import Pixels
 from uqsweep.orchestrator.shelf import StoreShelf
 from uqsweep.orchestrator.store import Failure, Record, Store
 
@@ -27,14 +28,13 @@ from uqsweep.orchestrator.store import Failure, Record, Store
 @dataclass(frozen=True)
 class Workbench:
     store: Store
-    pixels: np.ndarray
+    pixels: Pixels
     device: torch.device
     checkpoint_seconds: float = 30.0
 
     def images(self, chosen: ImageSet, problem: Problem) -> Images:
-        return Images(
-            self.pixels, chosen.rows, chosen.labels, problem.channels, self.device, chosen.groups
-        )
+        array, rows = self.pixels.of(chosen)
+        return Images(array, rows, chosen.labels, problem.channels, self.device, chosen.groups)
 
     def context(self, job: FitJob, shelf: StoreShelf) -> Context:
         return Context(
@@ -112,7 +112,8 @@ def read_arrays(store: Store, key: str) -> dict[str, np.ndarray]:
 
 def _fit(job: FitJob, bench: Workbench, shelf: StoreShelf) -> Record:
     context = bench.context(job, shelf)
-    run_fit(create(job.method, job.settings), context)
+    method = create(job.method, job.settings)
+    run_fit(method, context)
     return Record(
         seconds=shelf.seconds,
         files=context.files,
@@ -122,6 +123,7 @@ def _fit(job: FitJob, bench: Workbench, shelf: StoreShelf) -> Record:
         problem=asdict(job.problem),
         parents=[parent.key for parent in job.parents],
         notes=context.notes,
+        embeds_training_data=method.embeds_training_data,
         curve=context.curve,
     )
 

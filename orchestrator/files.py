@@ -2,20 +2,25 @@
 
 import os
 import re
+import shutil
 import uuid
 from pathlib import Path
+from typing import BinaryIO
 
 import pandas as pd
 
 _FORMULA = re.compile(r"^(?![+-]?[\d.]*$)(?=\s*[=+\-@]|[\t\r])")
 
 
-def write_atomically(file: Path, content: bytes | str) -> None:
+def write_atomically(file: Path, content: bytes | str | BinaryIO) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as stream:
-            stream.write(content.encode() if isinstance(content, str) else content)
+            if isinstance(content, str | bytes):
+                stream.write(content.encode() if isinstance(content, str) else content)
+            else:
+                shutil.copyfileobj(content, stream)
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(file)

@@ -1,7 +1,7 @@
 """Units of work. A job's key hashes all that shapes its result, so equal keys run once."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,13 +22,18 @@ class ImageSet:
     rows: np.ndarray
     labels: np.ndarray
     groups: np.ndarray
+    source: str  # the array's key
+    shift: str = ""
 
     @classmethod
-    def of(cls, table: pd.DataFrame, classes: tuple[str, ...]) -> "ImageSet":
+    def of(cls, table: pd.DataFrame, classes: tuple[str, ...], source: str) -> "ImageSet":
         labels = pd.Index(classes).get_indexer(table["label"]).astype(np.int64)
         groups = pd.factorize(table["group"])[0]
         key = digest(DECODER_VERSION, table["content"].tolist(), labels.tolist(), groups.tolist())
-        return cls(key, table.index.to_numpy(), labels, groups)
+        return cls(key, table.index.to_numpy(), labels, groups, source)
+
+    def under(self, shift: str) -> "ImageSet":
+        return replace(self, key=digest(self.key, shift), shift=shift)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +123,12 @@ class PredictJob:
 
     @property
     def effort(self) -> float:
-        # A pass over the held-out images costs about a tenth of an epoch.
-        return 0.1 * (self.fit.settings.get("samples", 1) if self.runs_network else 1)
+        # A forward pass costs about a quarter of a training step.
+        one_pass = len(self.images.rows) / len(self.fit.train.rows) / 4
+        return one_pass * (self._draws(self.fit) if self.runs_network else 1)
+
+    def _draws(self, fit: FitJob) -> int:
+        return fit.settings.get("samples") or max(1, sum(map(self._draws, fit.parents)))
 
     @property
     def runs_network(self) -> bool:

@@ -7,13 +7,12 @@ from uqsweep.orchestrator.collector import Collector
 from uqsweep.orchestrator.jobs import FitJob, Job
 from uqsweep.orchestrator.progress import Display, Meter
 from uqsweep.orchestrator.run_folder import RunFolder
-from uqsweep.orchestrator.status import STATUS_FILE, Status
+from uqsweep.orchestrator.status import STATUS_FILE
 from uqsweep.orchestrator.store import Failure, Store
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker import Tracker
-from uqsweep.orchestrator.tracker.overview import overview
 
-_REFRESH_SECONDS, _SAVE_SECONDS, _SHARE_SECONDS = 1.0, 5.0, 20.0
+_REFRESH_SECONDS, _SAVE_SECONDS = 1.0, 5.0
 
 
 class Monitor:
@@ -30,7 +29,7 @@ class Monitor:
         self._tracker, self._display, self._meter = tracker, display, Meter(jobs)
         self._uncollected: list[Job] = []
         self._unsaved = False
-        self._next_refresh = self._next_save = self._next_share = 0.0
+        self._next_refresh = self._next_save = 0.0
 
     def finished(self, job: Job) -> None:
         self._meter.finished(job)
@@ -41,8 +40,8 @@ class Monitor:
         self._store.record_failure(job.key, failure)
         self._run.write(f"failures/{job.key}.txt", f"{job.label}\n\n{failure.traceback}")
         self._meter.dropped(dropped)
-        for result in self._collector.failed(job, failure):
-            self._tracker.settled(result)
+        for trial in self._collector.failed(job, failure):
+            self._tracker.settled(trial)
         self._unsaved = True
 
     def tick(self, running: list[Job]) -> None:
@@ -59,22 +58,15 @@ class Monitor:
         status = self._meter.status(epochs)
         self._display.show(status)
         self._run.write(STATUS_FILE, status.model_dump_json())
-        self._share(status)
+        self._tracker.progress(status)
         if self._unsaved and now >= self._next_save:
             self._run.save()
             # Saving takes longer as the run grows; keep it a small share of the driver's time.
             self._next_save = now + max(_SAVE_SECONDS, 20 * (time.monotonic() - now))
             self._unsaved = False
 
-    def _share(self, status: Status) -> None:
-        if time.monotonic() >= self._next_share:
-            self._next_share = time.monotonic() + _SHARE_SECONDS
-            counts, tables = overview(self._run.manifest)
-            left = {} if status.seconds_left is None else {"seconds_left": status.seconds_left}
-            self._tracker.progress({**counts, "progress": status.fraction, **left}, tables)
-
     def collect(self) -> None:
         while self._uncollected:
-            for result in self._collector.finished(self._uncollected.pop()):
-                self._tracker.settled(result)
+            for trial in self._collector.finished(self._uncollected.pop()):
+                self._tracker.settled(trial)
                 self._unsaved = True

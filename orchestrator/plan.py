@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,14 @@ import pandas as pd
 
 from uqsweep.data.dataset import Dataset
 from uqsweep.data.errors import InputError
+from uqsweep.data.shifts import SHIFTS
 from uqsweep.methods.architectures import architecture
-from uqsweep.methods.interface import PIXELS, Method
+from uqsweep.methods.interface import PIXELS, Method, SearchRange
 from uqsweep.methods.lineage import Member, fit_seed, parent_member
 from uqsweep.methods.network import Problem
-from uqsweep.methods.plugins import source_version
-from uqsweep.methods.registry import create, method_class, settings_of
+from uqsweep.methods.plugins import method_version, source_version
+from uqsweep.methods.registry import create, method_class, search_ranges, settings_of
+from uqsweep.orchestrator.inputs import Inputs
 from uqsweep.orchestrator.jobs import FitJob, ImageSet, Job, PredictJob, lineage, with_ancestors
 from uqsweep.orchestrator.manifest import TrialId
 from uqsweep.orchestrator.settings import Settings
@@ -25,6 +27,8 @@ HELD_OUT = ("validation", "calibration", "test")
 MAX_TRIALS = 200_000
 # `method.setting` to the value that one variant gives it.
 Overrides = Mapping[str, Any]
+Shown = tuple[pd.DataFrame, ImageSet]
+SEARCHED = "searched"  # stands in a recipe for a value that differs between tasks and networks
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,29 +40,29 @@ class Trial:
     fit: FitJob
     predictions: tuple[PredictJob, ...]
     tables: tuple[pd.DataFrame, ...]  # the images of each prediction job
-    chosen: Overrides  # settings that belong to this trial alone
+    held_out: PredictJob  # whose validation images give the temperature
+    held_out_table: pd.DataFrame
+    recipe: dict[str, Any]  # the settings that all of a run's trials must agree on
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
-        return with_ancestors(*self.predictions)
-
-    @property
-    def recipe(self) -> dict[str, Any]:
-        """The settings that all of a run's trials must agree on."""
-        recipe: dict[str, Any] = {}
-        for fit in lineage(self.fit):
-            recipe[f"the version of {fit.method}"] = fit.version
-            recipe |= {f"{fit.method}.{key}": value for key, value in fit.settings.items()}
-        return {key: value for key, value in recipe.items() if key not in self.chosen}
+        return with_ancestors(*self.predictions, self.held_out)
 
 
 @dataclass
 class Planner:
     settings: Settings
-    dataset: Dataset
+    inputs: Inputs
     pretrained: Mapping[str, str] = field(default_factory=dict)  # architecture to weights' hash
-    _sets: dict[tuple[Any, ...], tuple[pd.DataFrame, ImageSet]] = field(default_factory=dict)
+    _sets: dict[tuple[Any, ...], Shown] = field(default_factory=dict)
     _fits: dict[tuple[Any, ...], FitJob] = field(default_factory=dict)
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.inputs.dataset
+
+    def with_settings(self, **changes: Any) -> "Planner":
+        return replace(self, settings=self.settings.model_copy(update=changes), _fits={})
 
     def trials(self, tasks: list[Task]) -> list[Trial]:
         cells = [
@@ -70,7 +74,15 @@ class Planner:
         ]
         if len(cells) * self.settings.seeds > MAX_TRIALS:
             raise InputError(f"That is over {MAX_TRIALS:,} trials, the limit. Ask for fewer.")
-        return [self._trial(*cell, seed) for seed in range(self.settings.seeds) for cell in cells]
+        # Shifts multiply the cost of predicting, so only the first task meets them.
+        shifted = tasks[0] if self.settings.shift else None
+        test_sets = {task: dict(self._test_sets(task, task == shifted)) for task in tasks}
+        return [
+            trial
+            for seed in range(self.settings.seeds)
+            for cell in cells
+            for trial in self._trials(*cell, seed, test_sets[cell[0]])
+        ]
 
     def archs_of(self, name: str) -> list[str]:
         networks = [arch for arch in self.settings.archs if arch != PIXELS]
@@ -80,9 +92,9 @@ class Planner:
         self, task: Task, name: str, arch: str, overrides: Overrides, seed: int, member: Member = ()
     ) -> FitJob:
         own_seed = fit_seed(seed, member, name)
-        identity = (task.classes, arch, repr(overrides), own_seed)
+        identity = (task.model, arch, repr(overrides), own_seed)
         if identity not in self._fits:
-            method = self.method(name, overrides)
+            method = self.method(name, overrides, self.tuned(task, arch, name))
             parents = tuple(
                 self.fit(task, parent.method, arch, overrides, seed, parent_member(member, parent))
                 for parent in method.parents(arch)
@@ -90,7 +102,7 @@ class Planner:
             which = f" member {'.'.join(map(str, member))}" if any(member) else ""
             self._fits[identity] = FitJob(
                 method=name,
-                version=_version(method),
+                version=method_version(type(method)),
                 settings=settings_of(method),
                 problem=self._problem(task, arch),
                 train=self.images(task, task.classes, ("train",))[1],
@@ -103,21 +115,28 @@ class Planner:
             )
         return self._fits[identity]
 
-    def method(self, name: str, overrides: Overrides) -> Method:
-        given = self.settings.settings.get(name, {})
-        values = {key: _values(value)[0] for key, value in given.items()}
-        own = {
-            k.removeprefix(f"{name}."): v for k, v in overrides.items() if k.startswith(f"{name}.")
-        }
-        return create(name, values | own)
+    def method(
+        self, name: str, overrides: Overrides, tuned: Mapping[str, Any] | None = None
+    ) -> Method:
+        given = {key: _values(v)[0] for key, v in self.settings.settings.get(name, {}).items()}
+        own = {k.partition(".")[2]: v for k, v in overrides.items() if k.startswith(f"{name}.")}
+        return create(
+            name, {**self.settings.defaults.get(name, {}), **(tuned or {}), **given, **own}
+        )
 
-    def images(
-        self, task: Task, classes: tuple[str, ...], parts: tuple[str, ...]
-    ) -> tuple[pd.DataFrame, ImageSet]:
+    def tuned(self, task: Task, arch: str, name: str) -> dict[str, Any]:
+        chosen = self.settings.tuned.get(task.model, {}).get(arch, {}).get(name, {})
+        return {k: v for k, v in chosen.items() if k not in self.settings.settings.get(name, {})}
+
+    def free_ranges(self, name: str) -> dict[str, SearchRange]:
+        """The settings that a search may change."""
+        fixed = self.settings.settings.get(name, {})
+        return {k: v for k, v in search_ranges(method_class(name)).items() if k not in fixed}
+
+    def images(self, task: Task, classes: tuple[str, ...], parts: tuple[str, ...]) -> Shown:
         identity = (task.classes, classes, parts)
         if identity not in self._sets:
-            table = self.dataset.select(classes, parts)
-            self._sets[identity] = table, ImageSet.of(table, task.classes)
+            self._sets[identity] = _shown(self.dataset, task, classes, parts)
         return self._sets[identity]
 
     def ancestry(self, name: str, arch: str, path: tuple[str, ...] = ()) -> list[str]:
@@ -128,18 +147,51 @@ class Planner:
         above = [a for parent in parents for a in self.ancestry(parent, arch, (*path, name))]
         return list(dict.fromkeys([*above, name]))
 
-    def _trial(self, task: Task, name: str, arch: str, overrides: Overrides, seed: int) -> Trial:
+    def _test_sets(self, task: Task, shifts: bool) -> Iterator[tuple[str, list[Shown]]]:
+        yield "test", [self.images(task, c, HELD_OUT) for c in (task.classes, task.unseen) if c]
+        for name, external in self.inputs.externals.items():
+            known = tuple(c for c in external.classes if c in task.classes)
+            # The binary task leaves to `ood` the classes that the data has and the model lacks.
+            excluded = self.dataset.classes if task.name == "binary" else known
+            unseen = tuple(c for c in external.classes if c not in excluded)
+            if shown := [_shown(external, task, c, ("test",)) for c in (known, unseen) if c]:
+                yield name, shown
+        if shifts and task.name != "ood":
+            table, images = self.images(task, task.classes, ("test",))
+            yield from ((shift, [(table, images.under(shift))]) for shift in SHIFTS)
+
+    def _trials(
+        self,
+        task: Task,
+        name: str,
+        arch: str,
+        overrides: Overrides,
+        seed: int,
+        test_sets: Mapping[str, list[Shown]],
+    ) -> Iterator[Trial]:
         fit = self.fit(task, name, arch, overrides, seed)
-        shown = [self.images(task, c, HELD_OUT) for c in (task.classes, task.unseen) if c]
         variant = ",".join(f"{k.removeprefix(f'{name}.')}={v}" for k, v in overrides.items())
-        return Trial(
-            id=TrialId(task.name, name, variant or "base", arch, seed, "test"),
-            task=task,
-            fit=fit,
-            predictions=tuple(PredictJob(fit, images) for _, images in shown),
-            tables=tuple(table for table, _ in shown),
-            chosen=overrides,
-        )
+        recipe = {k: v for k, v in self._recipe(task, fit) if k not in overrides}
+        held_out_table, held_out = test_sets["test"][0]
+        for test_set, shown in test_sets.items():
+            yield Trial(
+                id=TrialId(task.name, name, variant or "base", arch, seed, test_set),
+                task=task,
+                fit=fit,
+                predictions=tuple(PredictJob(fit, images) for _, images in shown),
+                tables=tuple(table for table, _ in shown),
+                held_out=PredictJob(fit, held_out),
+                held_out_table=held_out_table,
+                recipe=recipe,
+            )
+
+    def _recipe(self, task: Task, last: FitJob) -> Iterator[tuple[str, Any]]:
+        for fit in lineage(last):
+            searched = set(self.tuned(task, fit.problem.arch, fit.method))
+            searched |= set(self.free_ranges(fit.method) if self.settings.search else ())
+            yield f"the version of {fit.method}", fit.version
+            for key, value in fit.settings.items():
+                yield f"{fit.method}.{key}", SEARCHED if key in searched else value
 
     def _variants(self, name: str, arch: str) -> Iterator[Overrides]:
         varied = {
@@ -164,8 +216,9 @@ class Planner:
         )
 
 
-def _version(method: Method) -> str:
-    return "-".join(filter(None, [str(method.version), source_version(type(method))]))
+def _shown(dataset: Dataset, task: Task, classes: tuple[str, ...], parts: tuple[str, ...]) -> Shown:
+    table = dataset.select(classes, parts)
+    return table, ImageSet.of(table, task.classes, dataset.pixels_key)
 
 
 def _values(value: Any) -> list[Any]:

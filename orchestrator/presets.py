@@ -21,7 +21,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             **{name: {"samples": 8} for name in ("kfl", "dl")},
             "ll": {"samples": 8, "rank": 20, "passes": 1},
             "sl": {"samples": 8, "size": 300},
-            "gb": {"rounds": 30, "lr": 0.3},
+            "gb": {"rounds": 60},
             "rf": {"trees": 50},
             "gp": {"inducing": 50, "epochs": 5, "samples": 16},
         },
@@ -31,6 +31,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "archs": ["alexnet", "resnet50"],
         "image_size": 224,
         "seeds": 5,
+        "search": 8,
+        "shift": True,
         "settings": {"sgd": {"epochs": 30}},
     },
 }

@@ -39,6 +39,7 @@ class Node:
 @dataclass(frozen=True)
 class Capacity:
     nodes: tuple[Node, ...]
+    attached: bool = False  # a cluster, and not a Ray of our own
 
     @property
     def gpus(self) -> int:
@@ -51,6 +52,15 @@ class Capacity:
             * min(node.cpus // request.cpus, int(node.gpus / request.gpus) if request.gpus else 999)
             for node in self.nodes
         )
+
+    def require(self, requests: Iterable[Request]) -> None:
+        """Ray would wait for ever for what no node has."""
+        for request in set(requests):
+            if not self.slots(request):
+                raise InputError(
+                    f"No node has {request.cpus} CPUs and {request.gpus:g} GPUs for a job. Add "
+                    "one, and repeat the command."
+                )
 
     def request_for(self, job: Job) -> Request:
         problem = fit_of(job).problem
@@ -66,7 +76,8 @@ class Capacity:
 
         It does not depend on the other jobs, because results on a CPU depend on it.
         """
-        node = min((node for node in self.nodes if node.cpus), key=lambda node: node.cpus)
+        usable = [node for node in self.nodes if node.cpus]
+        node = min(usable, key=lambda node: node.cpus, default=Node(1, 0, 0))
         workers = max(1, min(node.cpus, _MOST_CPU_WORKERS, int(node.memory // memory_needed)))
         return -(-node.cpus // workers)
 

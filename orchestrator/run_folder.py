@@ -1,6 +1,7 @@
 """Read and write a run folder."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ import pandas as pd
 import yaml
 from filelock import FileLock, Timeout
 
+from uqsweep.data.audit import Audit
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.files import csv_text, write_atomically
 from uqsweep.orchestrator.manifest import RUN_FORMAT, Manifest, TrialResult
@@ -48,10 +50,31 @@ class RunFolder:
 
     def settings(self) -> Settings | None:
         file = self.path / "config.yaml"
-        return Settings(**yaml.safe_load(file.read_bytes())) if file.exists() else None
+        try:
+            return Settings(**yaml.safe_load(file.read_bytes())) if file.exists() else None
+        except (yaml.YAMLError, ValueError, TypeError):
+            raise InputError(
+                f"{file} is not as a sweep wrote it. Undo the edit, or delete it."
+            ) from None
 
     def store_url(self, settings: Settings) -> str:
-        return settings.store or str((self.path / "store").resolve())
+        """A cluster's nodes name their shared storage in UQSWEEP_STORE."""
+        inside = str((self.path / "store").resolve())
+        return settings.store or os.environ.get("UQSWEEP_STORE") or inside
+
+    def audit(self) -> Audit | None:
+        file = self.path / "audit.json"
+        return Audit.model_validate_json(file.read_bytes()) if file.exists() else None
+
+    def groups(self) -> pd.DataFrame:
+        return pd.read_parquet(self.path / "groups.parquet")
+
+    def is_in_use(self) -> bool:
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                return False
+        except Timeout:
+            return True
 
     def predictions(self, trial: TrialResult) -> pd.DataFrame:
         try:

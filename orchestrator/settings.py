@@ -1,6 +1,6 @@
 """A sweep's settings: flags over the config file over the preset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -47,20 +47,37 @@ class Settings(BaseModel):
     pretrained: bool = False
     plugins: list[str] = []
     store: str = ""  # empty: inside the run folder
+    external: list[str] = []
+    shift: bool = False
+    image_column: str = ""
+    label_column: str = ""
+    group_column: str = ""
+    skip_unreadable: bool = False
+    search: int = Field(0, ge=0, le=1000)
+    # From strongest to weakest. A search leaves `settings` alone and starts from `defaults`.
     settings: MethodSettings = {}
+    tuned: dict[str, dict[str, MethodSettings]] = {}  # by task and architecture
+    defaults: MethodSettings = {}
+
+
+def data_name(source: str) -> str:
+    path = Path(source)
+    return (
+        path.stem if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".zip", ".npz") else path.name
+    )
 
 
 def resolve_settings(
     flags: Mapping[str, Any],
     assignments: Sequence[str] = (),
     config_file: Path | None = None,
-    default_preset: str = "quick",
+    default_preset: Callable[[], str] = lambda: "quick",
 ) -> Settings:
     config = _read_config(config_file) if config_file else {}
     flagged = _with_absolute_paths({**_parse_assignments(assignments), **flags}, Path())
     if "methods" not in config | flagged:
         raise InputError("Say which methods to run: --all, or --methods A,B.")
-    preset = str(flagged.get("preset") or config.get("preset") or default_preset)
+    preset = str(flagged.get("preset") or config.get("preset") or default_preset())
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     merged = merge(merge({**PRESETS[preset], "preset": preset}, config), flagged)
@@ -130,10 +147,11 @@ def _with_absolute_paths(values: dict[str, Any], base: Path) -> dict[str, Any]:
         values["data"] = absolute(values["data"])
     if values.get("store") and "://" not in values["store"]:
         values["store"] = absolute(values["store"])
-    if plugins := values.get("plugins"):
-        values["plugins"] = [
-            absolute(p) for p in (plugins if isinstance(plugins, list) else [plugins])
-        ]
+    for key in ("plugins", "external"):
+        if paths := values.get(key):
+            values[key] = [
+                absolute(path) for path in (paths if isinstance(paths, list) else [paths])
+            ]
     return values
 
 

@@ -8,6 +8,7 @@ STATUS_FILE = "status.json"
 
 
 class Status(BaseModel):
+    unit: str = "jobs"
     jobs: int
     finished: int
     failed: int  # with the jobs that depended on them
@@ -16,7 +17,7 @@ class Status(BaseModel):
     running: list[str]
 
     def __str__(self) -> str:
-        pieces = [f"{self.finished}/{self.jobs} jobs done", f"{len(self.running)} running"]
+        pieces = [f"{self.finished}/{self.jobs} {self.unit} done", f"{len(self.running)} running"]
         if self.failed:
             pieces.append(f"{self.failed} failed or skipped")
         if self.seconds_left is not None:

@@ -7,6 +7,7 @@ them. The first record wins, so two overlapping attempts leave one whole result.
 import json
 import shutil
 import uuid
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -34,6 +35,7 @@ class Record(BaseModel):
     problem: dict[str, Any] = {}
     parents: list[str] = []
     notes: list[str] = []
+    embeds_training_data: bool = False
     curve: Curve = []
     # Of a prediction: the number of draws and a sampler's diagnostics.
     figures: dict[str, float] = {}
@@ -63,14 +65,21 @@ class Store:
         self._records: dict[str, Record] = {}
 
     def check_format(self) -> None:
-        if (content := self.read_if_there("format.json")) is not None:
+        try:
+            content = self.read_if_there("format.json")
+        except Exception as error:  # each file system has its own types
+            raise InputError(f"Cannot read the store {self.url}: {error}") from None
+        if content is not None:
             found = json.loads(content)["format"]
             if found != STORE_FORMAT:
                 raise InputError(f"The store {self.url} has format {found}. Upgrade uqsweep.")
 
     def initialise(self) -> None:
         if not self.exists("format.json"):
-            self.write("format.json", json.dumps({"format": STORE_FORMAT}).encode())
+            try:
+                self.write("format.json", json.dumps({"format": STORE_FORMAT}).encode())
+            except OSError as error:
+                raise InputError(f"Cannot write to the store {self.url}: {error}") from None
 
     def read(self, name: str) -> bytes:
         return self._fs.cat_file(self._path(name))
@@ -89,6 +98,24 @@ class Store:
             write_atomically(self.local_path / name, content)
         else:
             self._fs.pipe_file(self._path(name), content)  # object stores write whole or not at all
+
+    def upload(self, file: Path, name: str) -> None:
+        """Like `write`, for a file that may not fit in memory."""
+        if self.local_path:
+            with file.open("rb") as stream:
+                write_atomically(self.local_path / name, stream)
+        else:
+            self._fs.put_file(str(file), self._path(name))
+
+    def download(self, name: str, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        self._fs.get_file(self._path(name), str(file))
+
+    def sizes_under(self, folder: str) -> dict[str, int]:
+        """Every file below a folder, by its path from there."""
+        root = self._path(folder) + "/"
+        found = self._fs.find(root, detail=True)
+        return {path.removeprefix(root): details["size"] for path, details in found.items()}
 
     def remove(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -118,7 +145,9 @@ class Store:
         else:
             with suppress(FileExistsError):
                 self._fs.pipe_file(self._path(f"records/{key}/record.json"), content, mode="create")
-        kept = set(self.record(key).files.values())
+        self.discard_leftovers(key, kept=set(self.record(key).files.values()))
+
+    def discard_leftovers(self, key: str, kept: Container[str] = ()) -> None:
         for name in self.names_in(f"files/{key}"):
             if f"files/{key}/{name}" not in kept:
                 self.remove(f"files/{key}/{name}")

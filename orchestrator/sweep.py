@@ -4,27 +4,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from uqsweep.data.dataset import load_dataset
 from uqsweep.methods.interface import PIXELS
 from uqsweep.methods.plugins import PluginFile, load_plugins
-from uqsweep.orchestrator.accumulation import accumulated, admit, shared_facts
+from uqsweep.orchestrator.accumulation import accumulated, admit, continued, shared_facts
+from uqsweep.orchestrator.auditing import audit_inputs, print_audit, save_audit
 from uqsweep.orchestrator.collector import Collector
-from uqsweep.orchestrator.files import csv_text
+from uqsweep.orchestrator.inputs import Inputs
 from uqsweep.orchestrator.jobs import FitJob, Job, with_ancestors
 from uqsweep.orchestrator.monitor import Monitor
 from uqsweep.orchestrator.plan import Planner, Trial
 from uqsweep.orchestrator.pretrained import pretrained_file
 from uqsweep.orchestrator.progress import Display
-from uqsweep.orchestrator.reporting.report import rescore
-from uqsweep.orchestrator.resources import disk_needed, require_disk, size_text, this_machine
+from uqsweep.orchestrator.reporting.report import rescore, write_report_if_stale
+from uqsweep.orchestrator.resources import disk_needed, require_disk, size_text
 from uqsweep.orchestrator.run_folder import RunFolder
-from uqsweep.orchestrator.scheduling.embedded import embedded_ray
+from uqsweep.orchestrator.scheduling.session import Session, ray_session
+from uqsweep.orchestrator.search.space import pending_searches
+from uqsweep.orchestrator.search.stages import Searcher
 from uqsweep.orchestrator.settings import Settings
+from uqsweep.orchestrator.status import STATUS_FILE
 from uqsweep.orchestrator.store import Store
 from uqsweep.orchestrator.tasks import Task, resolve_tasks
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker import Tracker
-from uqsweep.orchestrator.tracker.overview import overview
 from uqsweep.orchestrator.validation import validated
 from uqsweep.orchestrator.workspace import Workspace
 
@@ -40,104 +42,126 @@ class Sweep:
     store: Store
 
     @classmethod
-    def plan(cls, settings: Settings, out: Path) -> "Sweep":
+    def plan(
+        cls,
+        settings: Settings,
+        out: Path,
+        inputs: Inputs | None = None,
+        plugins: tuple[PluginFile, ...] | None = None,
+    ) -> "Sweep":
         """Check everything that can be checked, and write nothing to the run folder."""
-        plugins = tuple(PluginFile.read(Path(file)) for file in settings.plugins)
+        plugins = plugins or tuple(PluginFile.read(Path(file)) for file in settings.plugins)
         load_plugins(plugins)
         run = RunFolder(out)
-        if (earlier := run.settings()) and not settings.store:
-            settings = settings.model_copy(update={"store": earlier.store})
-        settings = validated(settings)
+        settings = validated(continued(settings, run))
         store = Store(run.store_url(settings))
         store.check_format()
-        dataset = load_dataset(settings.data, settings.image_size)
-        tasks = resolve_tasks(settings, dataset.classes)
+        inputs = inputs or Inputs.load(settings)
+        tasks = resolve_tasks(inputs.dataset.classes, settings.tasks, settings.binary)
         fetched = [arch for arch in settings.archs if settings.pretrained and arch != PIXELS]
         weights = {arch: pretrained_file(arch, settings.image_size) for arch in fetched}
-        planner = Planner(settings, dataset, {arch: file.stem for arch, file in weights.items()})
+        planner = Planner(settings, inputs, {arch: file.stem for arch, file in weights.items()})
         return cls(planner, tasks, planner.trials(tasks), plugins, [*weights.values()], run, store)
 
-    def describe(self) -> Collector:
+    def describe(self, check_disk: bool = True) -> None:
         """Admit the trials, say what they need, and refuse if the disk cannot hold it."""
         admit(self.run.manifest, shared_facts(self.planner, self.trials), self.trials)
-        collector = Collector(self.run, self.store, self.trials)
-        remaining = collector.remaining_jobs()
-        disk = disk_needed(remaining.values())
-        dataset, thresholds = self.planner.dataset, len(self.planner.settings.thresholds)
-        parts = dataset.table["split"].value_counts()
-        say(
-            f"{len(dataset.table):,} images in {len(dataset.classes)} classes: "
-            + ", ".join(f"{count:,} {part}" for part, count in parts.items())
-        )
+        remaining = Collector(self.run, self.store, self.trials).remaining_jobs()
+        disk, settings = disk_needed(remaining.values()), self.planner.settings
         say(f"Tasks: {', '.join(map(str, self.tasks))}")
-        rows = sum(thresholds if trial.task.name == "binary" else 1 for trial in self.trials)
+        rows = sum(len(settings.thresholds) if t.task.name == "binary" else 1 for t in self.trials)
         jobs = with_ancestors(*(job for trial in self.trials for job in trial.predictions))
         fits = sum(isinstance(job, FitJob) for job in jobs.values())
         say(
             f"{rows:,} trials need {len(jobs):,} distinct jobs, {fits:,} of them fits. "
             f"{len(remaining):,} jobs are left to run, and need about {size_text(disk)} of disk."
         )
-        require_disk(self.store, disk)
-        return collector
+        if searches := pending_searches(self.planner, self.tasks):
+            say(f"Before them come {len(searches):,} searches of {settings.search} fits each.")
+        if check_disk:
+            require_disk(self.store, disk)
 
-    def execute(self) -> bool:
-        """Run what is missing. True if every trial that was asked for has a result."""
+    def execute(self, address: str = "") -> bool:
+        """Run what is missing, on the Ray at `address` if given. True if no trial failed."""
         with self.run.locked():
-            collector = self.describe()
+            self.describe()
             self._start_folder()
-            tracker = Tracker(self.run, self.store, self.trials, self.planner.settings.preset)
+            tracker = Tracker(self.run, self.store, self.planner.settings.preset)
             completed = False
             try:
-                collector.collect_stored()
-                self._work(collector, tracker)
-                self._send_settled(collector, tracker)
-                tracker.conclude(*overview(self.run.manifest))
+                try:
+                    self._work(address, tracker)
+                    self.run.manifest.complete = True
+                finally:
+                    self.run.save()
+                write_report_if_stale(self.run)
+                tracker.conclude()
                 completed = True
             finally:
-                try:
-                    self.run.save()
-                finally:
-                    tracker.close(wait=completed)
+                tracker.close(wait=completed)
         return all(self.run.manifest.trials[t.id.slug].status == "ok" for t in self.trials)
+
+    def workspace(self) -> Workspace:
+        datasets = self.planner.inputs.by_test_set.values()
+        pixels = {dataset.pixels_key: dataset.pixels_file for dataset in datasets}
+        return Workspace(self.store.url, pixels, self.plugins)
 
     def stage_weights(self) -> None:
         for file in self.pretrained:
             if not self.store.exists(name := f"pretrained/{file.name}"):
-                self.store.write(name, file.read_bytes())
+                self.store.upload(file, name)
 
     def _start_folder(self) -> None:
-        earlier = self.run.settings() if self.run.manifest.finished else None
+        manifest = self.run.manifest
+        manifest.complete = False
+        (self.run.path / STATUS_FILE).unlink(missing_ok=True)
+        earlier = self.run.settings() if manifest.finished else None
         settings = accumulated(earlier, self.planner, self.trials)
-        thresholds = sorted(settings.thresholds)
-        if thresholds != self.run.manifest.thresholds:
-            self.run.manifest.thresholds = thresholds
+        if (thresholds := sorted(settings.thresholds)) != manifest.thresholds:
+            manifest.thresholds = thresholds
             rescore(self.run, lambda trial: trial.id.task == "binary")
         self.run.save()
         self.run.write_settings(settings)
-        split = self.planner.dataset.table[["image", "label", "group", "split"]]
-        self.run.write("split.csv", csv_text(split))
         self.store.initialise()
+        audit = audit_inputs(self.planner.inputs, self.tasks)
+        save_audit(self.run, self.planner.inputs, audit)
+        print_audit(audit, self.planner.inputs, self.run.path / "audit.json")
 
-    def _work(self, collector: Collector, tracker: Tracker) -> None:
-        if not (jobs := collector.remaining_jobs()):
-            return
+    def _work(self, address: str, tracker: Tracker) -> None:
+        collector = Collector(self.run, self.store, self.trials)
+        searching = bool(pending_searches(self.planner, self.tasks))
+        if not searching:  # until the searches end, the trials' keys are those of untuned settings
+            collector.collect_stored()
+            if not collector.remaining_jobs():
+                tracker.follow(self.trials, collector.open)
+                return
         self.stage_weights()
-        machine = this_machine()
-        with embedded_ray(gpus=machine.gpus), Display() as display:
-            self._send_settled(collector, tracker)
-            monitor = Monitor(jobs, self.run, self.store, collector, tracker, display)
-            try:
-                self._dispatch(jobs, monitor)
-            finally:
-                monitor.collect()
+        with ray_session(address, self.workspace(), self.store) as session, Display() as display:
+            if searching:
+                self._search(session, tracker, display)
+                collector = Collector(self.run, self.store, self.trials)
+                collector.collect_stored()
+            tracker.follow(self.trials, collector.open)
+            self._run(collector.remaining_jobs(), session, collector, tracker, display)
 
-    def _dispatch(self, jobs: Mapping[str, Job], monitor: Monitor) -> None:
-        from uqsweep.orchestrator.scheduling.dispatch import Dispatcher, cluster_capacity
+    def _search(self, session: Session, tracker: Tracker, display: Display) -> None:
+        def fit_parents(jobs: Mapping[str, Job]) -> None:
+            self._run(jobs, session, Collector(self.run, self.store, []), tracker, display)
 
-        workspace = Workspace(self.store.url, self.planner.dataset.pixels_file, self.plugins)
-        Dispatcher(jobs, workspace, cluster_capacity(), monitor).run()
+        searcher = Searcher(self.planner, self.run, self.store, tracker, display)
+        self.planner = searcher.search_all(self.tasks, fit_parents, session.run_searches)
+        self.trials = self.planner.trials(self.tasks)
 
-    def _send_settled(self, collector: Collector, tracker: Tracker) -> None:
-        for trial in self.trials:
-            if trial.id.slug not in collector.open:
-                tracker.settled(self.run.manifest.trials[trial.id.slug])
+    def _run(
+        self,
+        jobs: Mapping[str, Job],
+        session: Session,
+        collector: Collector,
+        tracker: Tracker,
+        display: Display,
+    ) -> None:
+        monitor = Monitor(jobs, self.run, self.store, collector, tracker, display)
+        try:
+            session.run_jobs(jobs, monitor)
+        finally:
+            monitor.collect()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from uqsweep.data.errors import InputError, unknown
-from uqsweep.orchestrator.settings import TASKS, Settings
+from uqsweep.orchestrator.settings import TASKS
 
 _USUAL_NEGATIVES = {"normal", "negative", "healthy", "benign", "control", "no"}
 
@@ -25,15 +25,15 @@ class Task:
         return self.name
 
 
-def resolve_tasks(settings: Settings, classes: list[str]) -> list[Task]:
-    pair = _binary_pair(settings.binary, classes)
+def resolve_tasks(classes: list[str], asked: list[str], binary: list[str]) -> list[Task]:
+    pair = _binary_pair(binary, classes)
     others = tuple(name for name in classes if name not in pair)
     possible = {"multiclass": Task("multiclass", tuple(classes))}
     if pair:
         possible["binary"] = Task("binary", pair)
     if pair and others:
         possible["ood"] = Task("ood", pair, others)
-    for name in settings.tasks:
+    for name in asked:
         if name not in possible and not pair:
             raise InputError(
                 f"The {name} task needs two classes: pass --binary NEGATIVE,POSITIVE with two of "
@@ -41,7 +41,7 @@ def resolve_tasks(settings: Settings, classes: list[str]) -> list[Task]:
             )
         if name not in possible:
             raise InputError("The ood task needs a third class to show the binary model. Drop it.")
-    wanted = settings.tasks or (["binary"] if len(classes) == 2 else list(possible))
+    wanted = asked or (["binary"] if len(classes) == 2 else list(possible))
     return [possible[name] for name in TASKS if name in wanted]
 
 

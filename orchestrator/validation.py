@@ -6,7 +6,7 @@ from uqsweep.data.errors import InputError, unknown
 from uqsweep.methods.architectures import architecture
 from uqsweep.methods.interface import PIXELS
 from uqsweep.methods.registry import STUDY_METHODS, create, method_class, method_classes
-from uqsweep.orchestrator.settings import Settings
+from uqsweep.orchestrator.settings import MethodSettings, Settings
 
 
 def validated(settings: Settings) -> Settings:
@@ -23,11 +23,30 @@ def validated(settings: Settings) -> Settings:
             raise InputError(f"{arch} has no pretrained weights. Choose others with --archs.")
     if not networks and (neural := [m for m in methods if not method_class(m).classical]):
         raise InputError(f"{neural[0]} needs a network. Add one to --archs, such as small.")
-    typed = {name: _typed(name, values) for name, values in settings.settings.items()}
-    thresholds = sorted(set(settings.thresholds))
+    for task, by_arch in settings.tuned.items():
+        if task not in ("multiclass", "binary"):
+            raise unknown("task under tuned", task, ["multiclass", "binary"])
+        for arch in by_arch.keys() - {PIXELS}:
+            architecture(arch)
     return settings.model_copy(
-        update={"methods": methods, "settings": typed, "thresholds": thresholds}
+        update={
+            "methods": methods,
+            "thresholds": sorted(set(settings.thresholds)),
+            "settings": _all_typed(settings.settings),
+            "defaults": _all_typed(settings.defaults, single=True),
+            "tuned": {
+                task: {arch: _all_typed(chosen, single=True) for arch, chosen in by_arch.items()}
+                for task, by_arch in settings.tuned.items()
+            },
+        }
     )
+
+
+def _all_typed(settings: MethodSettings, single: bool = False) -> MethodSettings:
+    for name, values in settings.items():
+        if single:
+            create(name, values)
+    return {name: _typed(name, values) for name, values in settings.items()}
 
 
 def _typed(name: str, values: dict[str, Any]) -> dict[str, Any]:

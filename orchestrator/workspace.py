@@ -2,15 +2,17 @@
 
 import ctypes
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from uqsweep.data.errors import InputError
 from uqsweep.methods.plugins import PluginFile, load_plugins
 from uqsweep.orchestrator.execution import Workbench
+from uqsweep.orchestrator.pixels import Pixels
 from uqsweep.orchestrator.resources import Request
 from uqsweep.orchestrator.store import Store
 
@@ -18,8 +20,9 @@ from uqsweep.orchestrator.store import Store
 @dataclass(frozen=True)
 class Workspace:
     store_url: str
-    pixels_file: Path
+    pixels: Mapping[str, Path | None]
     plugins: tuple[PluginFile, ...]
+    probe: str = ""  # a file that the driver has just written to the store
     checkpoint_seconds: float = 30.0
 
     def open(self, request: Request) -> Workbench:
@@ -29,8 +32,13 @@ class Workspace:
         load_plugins(self.plugins)
         # A worker that holds no GPU can still see them all.
         device = torch.device("cuda" if request.gpus and torch.cuda.is_available() else "cpu")
-        pixels = np.load(self.pixels_file, mmap_mode="r")
-        return Workbench(Store(self.store_url), pixels, device, self.checkpoint_seconds)
+        store = Store(self.store_url)
+        if self.probe and not store.exists(self.probe):
+            raise InputError(
+                f"The node {platform.node()} cannot see the store {self.store_url}. Pass --store "
+                "with a shared mount or a URL, such as s3://BUCKET/x, that every node reaches."
+            )
+        return Workbench(store, Pixels(self.pixels, store), device, self.checkpoint_seconds)
 
 
 def _reuse_freed_memory() -> None:

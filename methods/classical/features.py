@@ -13,7 +13,7 @@ from uqsweep.methods.averaging import exact_float32
 from uqsweep.methods.images import Images
 from uqsweep.methods.interface import PIXELS
 
-# The reduced training images. Nothing after the classifiers' own fits reads this part.
+# Exports leave out parts whose names start with `training_`.
 TRAINING_FEATURES = "training_features"
 _PIXEL_GRID = 64
 _MOST_PCA_IMAGES = 20_000

@@ -24,7 +24,6 @@ _STEPS_AN_EPOCH = 20  # fixed, so that small and large sets both converge
 class GaussianProcess(OnFeatures):
     """Sparse variational GP: one latent function a class, an RBF kernel, a softmax likelihood."""
 
-    embeds_training_data = True  # inducing points start at training images and stay near them
     inducing: PositiveInt = 200
     epochs: PositiveInt = 20
     lr: PositiveFloat = searchable(0.05, log=(0.005, 0.2))
@@ -32,7 +31,7 @@ class GaussianProcess(OnFeatures):
 
     def fit(self, context: Context) -> Parts:
         features, labels = map(torch.tensor, self.training_data(context))
-        start = features[torch.randperm(len(features))[: self.inducing]]
+        start = _scattered(features, labels, min(self.inducing, len(features)))
         model = _model(start, context.problem.classes)
         model(start)  # GPyTorch initialises itself, at random, on its first call
         optimizer = torch.optim.Adam(model.parameters())
@@ -74,6 +73,15 @@ class GaussianProcess(OnFeatures):
 
     def effort(self) -> float:
         return self.epochs / 5
+
+
+def _scattered(features: Tensor, labels: Tensor, count: int) -> Tensor:
+    """Random points around each class. Starting at training images would leak them into exports."""
+    points = []
+    for label in labels[torch.randperm(len(labels))[:count]]:
+        members = features[labels == label]
+        points.append(members.mean(0) + members.std(0, correction=0) * torch.randn_like(members[0]))
+    return torch.stack(points)
 
 
 def _model(inducing: Tensor, classes: int) -> Any:

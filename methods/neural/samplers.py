@@ -91,6 +91,9 @@ class Sampler(Method):
             network.load_state_dict(state.parts[f"sample-{sample}"])
             yield Draw(network.log_probabilities, chain=0)
 
+    def earliest_stop(self) -> int | None:
+        return self.burn_in + self.cycle * max(1, self.samples // 2)
+
     def stored_values(self, weights: int) -> float:
         return weights * self.samples / 2
 

@@ -47,5 +47,9 @@ class Sgd(Method):
             pass
         return network.eval()
 
+    def earliest_stop(self) -> int | None:
+        # While the step size is near its peak, the best settings often look the worst.
+        return max(1, 2 * self.epochs // 3)
+
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
         yield Draw(state.network().log_probabilities)

@@ -1,7 +1,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from uqsweep.orchestrator.reporting.report import print_report, rescore
+from uqsweep.orchestrator.reporting.report import print_report, rescore, write_report
 from uqsweep.orchestrator.run_folder import RunFolder, RunInUse
 from uqsweep.orchestrator.terminal import say
 
@@ -16,4 +16,5 @@ def report_command(path: Path) -> None:
         else:
             rescore(run)
             run.save()
+        write_report(run)
     print_report(run)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from uqsweep.orchestrator.manifest import is_scaled
 from uqsweep.orchestrator.reporting.results import COLUMNS, METRICS
 
 CANDIDATE = ["method", "variant", "arch"]
@@ -48,3 +49,17 @@ def study_rows(rows: pd.DataFrame, network: str) -> pd.DataFrame:
 
 def networks_in(rows: pd.DataFrame) -> list[str]:
     return sorted(set(rows["arch"]) - {PIXELS}) or [PIXELS]
+
+
+def unscaled(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[~rows["variant"].map(is_scaled).astype(bool)]
+
+
+def at_usual_threshold(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of a binary task's rows, those at the threshold nearest 0.5."""
+    distance = (rows["threshold"] - 0.5).abs()
+    return (
+        rows
+        if distance.isna().all()
+        else rows[rows["threshold"] == rows["threshold"][distance.idxmin()]]
+    )

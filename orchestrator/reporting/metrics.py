@@ -83,7 +83,7 @@ def confidence_bins(confidence: np.ndarray) -> np.ndarray:
 
 
 def ece(confidence: np.ndarray, correct: np.ndarray) -> float:
-    gaps = np.bincount(confidence_bins(confidence), confidence - correct)
+    gaps = np.bincount(confidence_bins(confidence), confidence - correct, ECE_BINS)
     return _ratio(np.abs(gaps).sum(), len(correct))
 
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 
+from uqsweep.data.digest import digest
 from uqsweep.orchestrator.manifest import TrialResult
 from uqsweep.orchestrator.reporting.results import results_table, score
 from uqsweep.orchestrator.reporting.tables import caveat_tables, summary_tables
 from uqsweep.orchestrator.run_folder import RunFolder
 from uqsweep.orchestrator.terminal import print_table, say
+
+_SIGNATURE_FILE = ".reported"
 
 
 def rescore(run: RunFolder, chosen: Callable[[TrialResult], bool] = lambda trial: True) -> None:
@@ -14,8 +17,29 @@ def rescore(run: RunFolder, chosen: Callable[[TrialResult], bool] = lambda trial
         trial.scores = score(trial.id.task, run.predictions(trial), run.manifest.thresholds)
 
 
+def write_report(run: RunFolder) -> None:
+    from uqsweep.orchestrator.reporting.page import write_pages  # matplotlib is slow to import
+
+    write_pages(run)
+    run.write(_SIGNATURE_FILE, _signature(run))
+
+
+def write_report_if_stale(run: RunFolder) -> None:
+    file = run.path / _SIGNATURE_FILE
+    if not (
+        file.exists()
+        and (run.path / "report.html").exists()
+        and file.read_text() == _signature(run)
+    ):
+        write_report(run)
+
+
 def print_report(run: RunFolder) -> None:
     results = results_table(run.manifest)
-    for table in [*summary_tables(results), *caveat_tables(results)]:
+    for table in [*summary_tables(results, run.audit()), *caveat_tables(results)]:
         print_table(table)
-    say(f"\nEvery trial's row: {run.path / 'results.csv'}" if len(results) else "No results yet.")
+    say(f"\nThe answer: {run.path / 'report.html'}\nEvery trial: {run.path / 'results.csv'}")
+
+
+def _signature(run: RunFolder) -> str:
+    return digest(run.manifest.model_dump(mode="json"))

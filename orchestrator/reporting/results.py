@@ -9,6 +9,7 @@ import pandas as pd
 
 from uqsweep.orchestrator.manifest import Manifest
 from uqsweep.orchestrator.reporting import metrics
+from uqsweep.orchestrator.reporting.calibration import with_temperature
 
 # Below this mean epistemic entropy, in nats, the draws are one model in all but name.
 COLLAPSED_BELOW = 1e-4
@@ -22,9 +23,9 @@ COLUMNS = [
     *IDENTITY,
     *("status", "reason", "predictions"),
     *METRICS,
-    *("fit_seconds", "predict_seconds", "predicted_images"),
+    *("fit_seconds", "predict_seconds", "search_seconds", "predicted_images"),
     *("validation_accuracy", "validation_nll", "validation_ece", "validation_ood_auroc"),
-    *("draws", "epistemic", "collapsed", "ess", "rhat", "notes"),
+    *("temperature", "draws", "epistemic", "collapsed", "ess", "rhat", "notes"),
 ]
 
 
@@ -41,6 +42,10 @@ class Scored(NamedTuple):
         probabilities = rows[[f"p:{name}" for name in classes]].to_numpy()
         return cls(probabilities, pd.Index(classes).get_indexer(rows["label"]))
 
+    @property
+    def known(self) -> "Scored":
+        return Scored(self.probabilities[self.labels >= 0], self.labels[self.labels >= 0])
+
 
 def classes_of(table: pd.DataFrame) -> list[str]:
     return [column.removeprefix("p:") for column in table.columns if column.startswith("p:")]
@@ -52,8 +57,15 @@ def prediction_table(
     probabilities: np.ndarray,
     aleatoric: np.ndarray,
     draws: int,
+    temperature: float | None = None,
 ) -> pd.DataFrame:
     entropy = metrics.entropy(probabilities)
+    if temperature:
+        # A temperature acts on the average and not on the draws, so the parts keep their shares.
+        share = np.divide(aleatoric, entropy, out=np.ones_like(entropy), where=entropy > 0)
+        probabilities = with_temperature(probabilities, temperature)
+        entropy = metrics.entropy(probabilities)
+        aleatoric = entropy * np.minimum(share, 1)
     return pd.DataFrame(
         {
             **{column: images[column].to_numpy() for column in ("image", "label", "split")},
@@ -71,10 +83,13 @@ def score(
     """A trial's metrics: one entry, or in the binary task one for each threshold."""
     test, validation = Scored.of(table, "test"), Scored.of(table, "validation")
     common = {"epistemic": table.loc[table["split"] == "validation", "epistemic"].mean()}
-    if task == "ood":
+    if task == "ood" or (test.labels < 0).any():  # an external set may bring unknown classes
         scores = metrics.entropy(validation.probabilities)
         common["validation_ood_auroc"] = metrics.auroc(scores, validation.labels < 0)
-        return [_defined(common | metrics.ood_metrics(test.probabilities, test.labels < 0))]
+        common |= metrics.ood_metrics(test.probabilities, test.labels < 0)
+    if task == "ood":
+        return [_defined(common)]
+    test = test.known
     on_validation = metrics.probability_metrics(*validation)
     common |= {f"validation_{name}": on_validation[name] for name in ("nll", "ece")}
     common |= metrics.probability_metrics(*test)

@@ -1,5 +1,6 @@
 """Hand ready jobs to warm actors until none is left."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import Protocol
@@ -10,13 +11,15 @@ from ray.exceptions import RayError, RayTaskError
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.graph import JobGraph
 from uqsweep.orchestrator.jobs import Job
-from uqsweep.orchestrator.resources import Capacity, Node, Request
+from uqsweep.orchestrator.resources import Capacity, Request
+from uqsweep.orchestrator.scheduling.capacity import cluster_capacity
 from uqsweep.orchestrator.scheduling.workers import Pool, Worker
 from uqsweep.orchestrator.store import Failure
 from uqsweep.orchestrator.workspace import Workspace
 
 _MOST_ATTEMPTS = {"worker lost": 5, "cuda": 2}
 _MOST_FAILED_STARTS = 10
+_RECOUNT_SECONDS, _NODE_RETURN_SECONDS = 5.0, 30.0
 
 
 class Observer(Protocol):
@@ -25,19 +28,14 @@ class Observer(Protocol):
     def tick(self, running: list[Job]) -> None: ...
 
 
-def cluster_capacity() -> Capacity:
-    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return Capacity(
-        tuple(Node(int(r.get("CPU", 0)), int(r.get("GPU", 0)), r.get("memory", 0)) for r in alive)
-    )
-
-
 class Dispatcher:
     def __init__(
         self, jobs: Mapping[str, Job], workspace: Workspace, capacity: Capacity, observer: Observer
     ) -> None:
         self._graph = JobGraph(jobs, capacity.request_for)
-        self._pool = Pool(workspace, capacity)
+        capacity.require(map(capacity.request_for, jobs.values()))
+        self._pool, self._capacity = Pool(workspace), capacity
+        self._last_able = self._last_count = time.monotonic()
         self._observer = observer
         self._attempts: Counter[tuple[str, str]] = Counter()
         self._failed_starts = 0
@@ -53,13 +51,24 @@ class Dispatcher:
         for worker in self._pool.workers:
             if worker.call is None and (job := self._graph.take(worker.request)):
                 worker.start(job)
-        self._pool.resize(self._graph.ready())
+        self._recount_nodes()
+        self._pool.resize(self._graph.ready(), self._capacity)
         # Book-keeping comes after the hand-out, so that no worker waits for it.
         self._observer.tick([worker.job for worker in self._pool.workers if worker.job])
         calls = {worker.call: worker for worker in self._pool.workers if worker.call}
         if ray.wait(list(calls), timeout=0.5)[0]:
             for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
                 self._collect(calls[call], call)
+
+    def _recount_nodes(self) -> None:
+        now = time.monotonic()
+        if now - self._last_count < _RECOUNT_SECONDS:
+            return
+        self._last_count, self._capacity = now, cluster_capacity(self._capacity.attached)
+        if all(self._capacity.slots(request) for request in self._graph.ready()):
+            self._last_able = now
+        elif now - self._last_able > _NODE_RETURN_SECONDS:
+            self._capacity.require(self._graph.ready())
 
     def _collect(self, worker: Worker, call: ray.ObjectRef) -> None:
         job = worker.job

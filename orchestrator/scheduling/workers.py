@@ -12,7 +12,11 @@ import ray
 from uqsweep.orchestrator.execution import Workbench, attempt_job
 from uqsweep.orchestrator.jobs import Job
 from uqsweep.orchestrator.resources import Capacity, Request
-from uqsweep.orchestrator.scheduling.embedded import PROXY_VARIABLES, restore_environment
+from uqsweep.orchestrator.scheduling.embedded import (
+    OFFLINE_RAY,
+    PROXY_VARIABLES,
+    restore_environment,
+)
 from uqsweep.orchestrator.store import Failure
 from uqsweep.orchestrator.workspace import Workspace
 
@@ -20,15 +24,25 @@ from uqsweep.orchestrator.workspace import Workspace
 _IDLE_SECONDS, _IDLE_SECONDS_WHEN_CROWDED = 60.0, 1.0
 
 
+def user_proxies() -> dict[str, str | None]:
+    return {name: os.environ.get(name) for name in PROXY_VARIABLES}
+
+
+def open_workspace(workspace: Workspace, request: Request, proxies: dict[str, Any]) -> Workbench:
+    # The dead proxy that keeps Ray itself offline must not cut a worker off from its store.
+    if os.environ.get("http_proxy") == OFFLINE_RAY["http_proxy"]:
+        restore_environment(proxies)
+    # Libraries that load later size their thread pools by this.
+    os.environ["OMP_NUM_THREADS"] = str(request.cpus)
+    return workspace.open(request)
+
+
 @ray.remote
 class JobActor:
     bench: Workbench
 
     def prepare(self, workspace: Workspace, request: Request, proxies: dict[str, Any]) -> None:
-        restore_environment(proxies)
-        # Libraries that load later size their thread pools by this.
-        os.environ["OMP_NUM_THREADS"] = str(request.cpus)
-        self.bench = workspace.open(request)
+        self.bench = open_workspace(workspace, request, proxies)
 
     def run(self, job: Job) -> Failure | None:
         return attempt_job(job, self.bench)
@@ -54,16 +68,17 @@ class Worker:
 
 
 class Pool:
-    def __init__(self, workspace: Workspace, capacity: Capacity) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         self.workers: list[Worker] = []
-        self._workspace, self._capacity = workspace, capacity
+        self._workspace = workspace
 
-    def resize(self, waiting: Mapping[Request, int]) -> None:
+    def resize(self, waiting: Mapping[Request, int], capacity: Capacity) -> None:
         """Ask Ray for an actor for each waiting job, up to what the cluster could ever hold."""
         starting = Counter(worker.request for worker in self.workers if worker.starting)
         held = Counter(worker.request for worker in self.workers)
         for request, count in waiting.items():
-            room = self._capacity.slots(request) - held[request]
+            # One more than fits makes an autoscaler that we know nothing about add a node.
+            room = capacity.slots(request) + capacity.attached - held[request]
             for _ in range(min(count - starting[request], room)):
                 self._add(request)
         for worker in list(self.workers):
@@ -84,6 +99,5 @@ class Pool:
 
     def _add(self, request: Request) -> None:
         actor = JobActor.options(num_cpus=request.cpus, num_gpus=request.gpus).remote()  # type: ignore[attr-defined]
-        proxies = {name: os.environ.get(name) for name in PROXY_VARIABLES}
-        call = actor.prepare.remote(self._workspace, request, proxies)
+        call = actor.prepare.remote(self._workspace, request, user_proxies())
         self.workers.append(Worker(actor, request, call))

@@ -30,6 +30,23 @@ def is_disabled() -> bool:
     return os.environ.get("WANDB_MODE") == "disabled"
 
 
+def login_environment(with_key: bool) -> dict[str, str]:
+    """The variables that give a cluster's head this user's login and project."""
+    if is_disabled():
+        return {"WANDB_MODE": "disabled"}
+    os.environ["WANDB_ERROR_REPORTING"] = "false"
+    import wandb
+
+    try:
+        settings = wandb.setup(wandb.Settings(**_PRIVATE)).settings
+        if not (with_key and settings.mode == "online" and wandb.login(prompt=False, verify=False)):
+            return {} if settings.mode == "online" else {"WANDB_MODE": "offline"}
+        names = ("api_key", "base_url", "project", "entity")
+        return {f"WANDB_{name.upper()}": v for name in names if (v := getattr(settings, name))}
+    finally:
+        wandb.teardown()
+
+
 class Client:
     def __init__(self, run_folder: Path, group: str) -> None:
         os.environ["WANDB_ERROR_REPORTING"] = "false"
@@ -67,6 +84,11 @@ class Client:
 
     def html(self, markup: str) -> Any:
         return self._wandb.Html(markup, data_is_not_path=True)
+
+    def chart(self, file: Path) -> Any:
+        from PIL import Image
+
+        return self._wandb.Image(Image.open(file))
 
     def close(self) -> None:
         self._wandb.teardown()

@@ -1,6 +1,6 @@
 """What the summary run shows."""
 
-from uqsweep.orchestrator.manifest import Manifest
+from uqsweep.orchestrator.manifest import Manifest, is_scaled
 from uqsweep.orchestrator.reporting.results import results_table
 from uqsweep.orchestrator.reporting.tables import caveat_tables, summary_tables
 from uqsweep.orchestrator.tracker.payloads import plain_variant
@@ -17,12 +17,12 @@ def overview(manifest: Manifest) -> tuple[dict[str, float], dict[str, str]]:
             }
         )
         for slug, result in manifest.trials.items()
-        if result.id.test_set == "test"
+        if result.id.test_set == "test" and not is_scaled(result.id.variant)
     }
     results = results_table(manifest.model_copy(update={"trials": public}))
-    done = len(manifest.finished)
+    done = sum(result.status == "ok" for result in public.values())
     tables = {
         table.name: f"<h3>{table.title}</h3>{table.cells.to_html(index=False, border=0)}"
         for table in [*summary_tables(results), *caveat_tables(results)]
     }
-    return {"trials_done": done, "trials_failed": len(manifest.trials) - done}, tables
+    return {"trials_done": done, "trials_failed": len(public) - done}, tables

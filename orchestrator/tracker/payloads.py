@@ -5,7 +5,7 @@ from typing import Any
 
 from uqsweep.data.digest import digest
 from uqsweep.orchestrator.jobs import FitJob, lineage
-from uqsweep.orchestrator.manifest import TrialId, TrialResult
+from uqsweep.orchestrator.manifest import SCALED, TrialId, TrialResult, is_scaled
 from uqsweep.orchestrator.plan import Trial
 
 _PLAIN_WORD = re.compile(r"[a-z_]{1,20}")
@@ -53,6 +53,7 @@ def result_figures(result: TrialResult) -> dict[str, Any]:
     test_set = result.id.test_set
     # An external set is named after the user's folder.
     prefix = "" if test_set == "test" else f"{re.sub('^external.*', _anonymous, test_set)}/"
+    prefix += f"{SCALED}/" if is_scaled(result.id.variant) else ""
     figures: dict[str, Any] = {"status": result.status, "reason": result.error}
     figures |= {k: v for k, v in result.details.items() if isinstance(v, int | float)}
     for scores in result.scores:

@@ -12,8 +12,7 @@ from uqsweep.data.errors import InputError
 
 def decoded(image, file, **options):
     image.save(file, **options)
-    with Image.open(file) as opened:
-        return decode(opened, 64)
+    return decode(file.read_bytes(), 64)
 
 
 @pytest.mark.parametrize(
@@ -24,7 +23,7 @@ def test_equal_pixels_decode_equally_in_any_lossless_format(tmp_path, mode, suff
     result = decoded(picture(0).convert(mode), tmp_path / f"a.{suffix}", lossless=True)
     assert np.array_equal(result.pixels[:, :, 0], picture(0))
     assert result.pixels.shape == (64, 64, 1)
-    assert result.content == decode(picture(0), 64).content
+    assert result.facts.content == decode(np.asarray(picture(0)), 64).facts.content
 
 
 @pytest.mark.parametrize("top", [4095, 65535])

@@ -11,7 +11,7 @@ from uqsweep.data.sources import KAGGLE_HANDLE, list_source
 
 
 def labelled(*names):
-    return [(e.image, e.label, e.part) for e in entries_from_names(list(names))]
+    return [(e.image, e.label, e.part) for e in entries_from_names(list(names))[0]]
 
 
 def test_the_kaggle_download_is_read_as_it_unpacks_without_its_masks(tmp_path):
@@ -45,9 +45,18 @@ def test_a_class_called_train_stays_a_class():
     assert [label for _, label, _ in labelled("car/1.png", "train/1.png")] == ["car", "train"]
 
 
+def test_a_split_inside_the_classes_is_honoured():
+    assert [part for *_, part in labelled("a/Val/1.png", "b/train/1.png")] == [
+        "validation",
+        "train",
+    ]
+
+
 def test_images_outside_a_class_are_named():
-    with pytest.raises(InputError, match=r"no class folder(?s:.*)loose.png"):
-        labelled("a/1.png", "b/1.png", "loose.png")
+    names = ["all/a/1.png", "all/b/1.png", "loose.png"]
+    entries, unlabelled = entries_from_names(names)
+    assert [entry.label for entry in entries] == ["a", "b"]
+    assert unlabelled == ["loose.png: is in no class folder"]
 
 
 def test_system_files_and_looping_links_are_ignored(tmp_path):

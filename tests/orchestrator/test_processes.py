@@ -75,7 +75,7 @@ def test_ctrl_c_stops_cleanly_and_the_same_command_resumes(pictures, tmp_path):
 
     subprocess.run(command, cwd=tmp_path, check=True)
     assert before.items() < record_times(run).items()
-    assert results(run)["status"].tolist() == ["ok"] * 8
+    assert results(run)["status"].tolist() == ["ok"] * 16
 
 
 def test_a_wheel_runs_beside_the_users_own_data_and_methods(pictures, tmp_path):
@@ -107,4 +107,5 @@ def test_a_wheel_runs_beside_the_users_own_data_and_methods(pictures, tmp_path):
     subprocess.run(
         [site / "bin" / "orchestrate", *arguments], cwd=home, env=environment, check=True
     )
-    assert pd.read_csv(home / "run" / "results.csv")["status"].tolist() == ["ok", "ok"]
+    assert pd.read_csv(home / "run" / "results.csv")["status"].tolist() == ["ok"] * 4
+    assert (home / "run" / "report.html").exists()

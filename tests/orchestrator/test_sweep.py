@@ -42,6 +42,8 @@ def test_every_trial_of_the_three_tasks_gets_a_row_and_a_table(first_sweep):
     assert outcome.code == 0, outcome.output
     table = results(run)
     assert set(table["method"]) == set(STUDY_METHODS)
+    assert table["variant"].value_counts().to_dict() == {"base": 180, "temperature": 180}
+    table = table.query("variant == 'base'")
     assert table["task"].value_counts().to_dict() == {"binary": 120, "multiclass": 30, "ood": 30}
     assert (table["status"] == "ok").all()
     assert table.query("task == 'multiclass' and arch == 'small'")["accuracy"].min() > 0.6
@@ -83,6 +85,7 @@ def test_rows_follow_from_the_prediction_files_and_the_split(first_sweep):
 
 def test_costs_include_parents(first_sweep):
     cost = results(first_sweep[0]).query("task == 'multiclass' and arch == 'small'")
+    cost = cost.query("variant == 'base'")
     cost = cost.set_index("method")["fit_seconds"]
     assert cost["sgd"] < cost["mcd"] < cost["de"] < cost["mswag"]
 
@@ -102,7 +105,7 @@ def test_a_repeat_with_a_new_threshold_imports_no_ray_and_deletes_nothing(pictur
     assert not imported & {"ray", "sklearn", "torchvision", "wandb"}
     assert record_times(run) == jobs
     after = results(run)
-    assert (after["threshold"] == 0.6).sum() == 30
+    assert (after["threshold"] == 0.6).sum() == 60
     pd.testing.assert_frame_equal(after[after["threshold"] != 0.6].reset_index(drop=True), before)
 
 
@@ -137,7 +140,7 @@ def test_failures_are_recorded_with_their_causes_and_the_rest_go_on(pictures, tm
     arguments = ["--plugin", faulty_plugin_file, "--methods", "faulty,dependant,sgd,nb"]
     outcome = sweep(pictures, run, *arguments, "--set", "sgd.lr=1e30")
     assert outcome.code == 1
-    table = results(run).set_index(["method", "arch"])
+    table = results(run).query("variant == 'base'").set_index(["method", "arch"])
     assert table["status"].to_dict() == {
         ("faulty", "small"): "failed",
         ("dependant", "small"): "skipped",

@@ -41,7 +41,7 @@ def test_each_trial_is_one_run_with_curves_and_thresholds_and_no_names(
     assert epochs(server, "binary de small seed 0", "sgd-1/train_nll") == [1, 2, 3, 4, 5]
     sgd = server.run_named("binary sgd small seed 0")
     assert json.loads(server.runs[sgd]["config"])["settings"]["value"]["sgd"]["epochs"] == 5
-    for row in results(run).query("method == 'sgd'").itertuples():
+    for row in results(run).query("method == 'sgd' and variant == 'base'").itertuples():
         assert server.summaries[sgd][f"accuracy@{row.threshold}"] == pytest.approx(row.accuracy)
     assert (
         server.summaries[server.run_named("binary faulty small seed 0")]["reason"] == "ValueError"
@@ -82,7 +82,7 @@ def test_an_outage_fails_no_trial_and_what_was_missed_is_sent_later(
         patch.setattr(client, "TIMEOUT_SECONDS", 2.0)
         run_folder_without_ray(pictures, tmp_path / "run")
     assert server.refused
-    assert results(tmp_path / "run")["status"].tolist() == ["ok"]
+    assert results(tmp_path / "run")["status"].tolist() == ["ok", "ok"]
 
     server.outage = None
     run_folder_without_ray(pictures, tmp_path / "run")

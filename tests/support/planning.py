@@ -1,8 +1,8 @@
-import numpy as np
 import torch
 
 from uqsweep.orchestrator.execution import Workbench, run_job
 from uqsweep.orchestrator.jobs import with_ancestors
+from uqsweep.orchestrator.pixels import Pixels
 from uqsweep.orchestrator.settings import resolve_settings
 from uqsweep.orchestrator.sweep import Sweep
 
@@ -13,7 +13,7 @@ def plan(data, out, *assignments, **flags):
 
 
 def bench_for(sweep, **options):
-    pixels = np.load(sweep.planner.dataset.pixels_file, mmap_mode="r")
+    pixels = Pixels(sweep.workspace().pixels, sweep.store)
     return Workbench(sweep.store, pixels, torch.device("cpu"), **options)
 
 

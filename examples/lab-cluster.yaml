@@ -1,0 +1,38 @@
+# A lab's own machines, over SSH. Copy this over cluster.yaml and fill in the capitals.
+cluster_name: uqsweep-lab
+
+provider:
+  type: local
+  head_ip: HEAD_IP
+  worker_ips: [WORKER_IPS]
+
+auth:
+  ssh_user: USER_NAME
+  ssh_private_key: KEY_FILE
+
+file_mounts:
+  ~/uqsweep-source/pyproject.toml: ./pyproject.toml
+  ~/uqsweep-source/README.md: ./README.md
+  ~/uqsweep-source/data: ./data
+  ~/uqsweep-source/methods: ./methods
+  ~/uqsweep-source/orchestrator: ./orchestrator
+rsync_exclude: [__pycache__]
+rsync_filter: [.rsync-exclude]
+
+setup_commands:
+  - python3 -m venv ~/uqsweep-venv
+  - ~/uqsweep-venv/bin/pip install --quiet ray==2.61.0 ~/uqsweep-source
+  - grep -q uqsweep-venv ~/.bashrc || echo 'source ~/uqsweep-venv/bin/activate' >> ~/.bashrc
+
+head_start_ray_commands:
+  - ray stop
+  # The dead proxy keeps Ray from asking cloud metadata addresses. Sweeps do not use it.
+  - >-
+    UQSWEEP_STORE=SHARED_FOLDER RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+    http_proxy=http://127.0.0.1:9 no_proxy=127.0.0.1,localhost,HEAD_IP
+    ray start --head --port=6379 --node-ip-address=HEAD_IP --dashboard-host=127.0.0.1
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

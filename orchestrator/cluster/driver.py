@@ -1,0 +1,80 @@
+"""The Ray job that runs a sweep on a cluster's head. Its argument is where the request waits."""
+
+import json
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from uqsweep.data.errors import InputError
+from uqsweep.methods.plugins import PluginFile
+from uqsweep.orchestrator.cli import exit_statuses
+from uqsweep.orchestrator.cluster.exchange import download_folder, upload_folder
+from uqsweep.orchestrator.cluster.staging import SECRETS_FILE
+from uqsweep.orchestrator.inputs import Inputs
+from uqsweep.orchestrator.scheduling.embedded import OFFLINE_RAY
+from uqsweep.orchestrator.settings import Settings
+from uqsweep.orchestrator.store import Store
+from uqsweep.orchestrator.sweep import Sweep
+
+_PUBLISH_SECONDS = 30.0
+
+
+def drive(exchange: str) -> int:
+    # A head may start Ray behind a dead proxy, to keep it off cloud metadata addresses.
+    if os.environ.get("http_proxy") == OFFLINE_RAY["http_proxy"]:
+        del os.environ["http_proxy"]
+    os.environ.setdefault("UQSWEEP_STORE", str(Path.home() / "uqsweep-store"))
+    with _local_folder(exchange) as folder:
+        request = folder / "request"
+        if not (request / "settings.json").exists():
+            raise InputError(f"The head cannot see {exchange}. Pass a --store that it reaches.")
+        if (secrets := request / SECRETS_FILE).exists():
+            os.environ.update(json.loads(secrets.read_bytes()))
+            secrets.unlink()
+        settings = Settings.model_validate_json((request / "settings.json").read_bytes())
+        plugins = tuple(
+            PluginFile(Path(name).name, (request / "plugins" / str(number)).read_bytes())
+            for number, name in enumerate(settings.plugins)
+        )
+        inputs = Inputs.exported(request / "inputs") if (request / "inputs").exists() else None
+        sweep = Sweep.plan(settings, folder / "run", inputs, plugins)
+        sweep.run.write(".store", sweep.store.url)
+        try:
+            return 0 if sweep.execute(address="auto") else 1
+        finally:
+            (sweep.run.path / ".decoded").unlink(missing_ok=True)  # a path on this machine
+
+
+@contextmanager
+def _local_folder(exchange: str) -> Iterator[Path]:
+    if "://" not in exchange:
+        yield Path(exchange).expanduser()
+        return
+    store, done = Store(exchange), threading.Event()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+
+        def publish_regularly() -> None:
+            while not done.wait(_PUBLISH_SECONDS):
+                with suppress(OSError):  # a file that was just replaced comes with the next round
+                    upload_folder(folder / "run", store, "run")
+
+        for part in ("request", "run"):
+            download_folder(store, part, folder / part)
+        publisher = threading.Thread(target=publish_regularly)
+        publisher.start()
+        try:
+            yield folder
+        finally:
+            done.set()
+            publisher.join()
+            upload_folder(folder / "run", store, "run")
+
+
+if __name__ == "__main__":
+    with exit_statuses():
+        sys.exit(drive(sys.argv[1]))

@@ -1,0 +1,46 @@
+"""The folder that goes to a cluster: the package, the request and the results so far."""
+
+import json
+import shutil
+from pathlib import Path
+
+import uqsweep.data
+import uqsweep.methods
+import uqsweep.orchestrator
+from uqsweep.orchestrator.inputs import Inputs
+from uqsweep.orchestrator.settings import Settings
+
+SECRETS_FILE = "wandb.json"
+_SOURCE_SUFFIXES = (".py", ".jinja", ".css", ".js")
+_RUN_CONTENT = (
+    *("run.json", "config.yaml", "audit.json", "groups.parquet"),
+    *("predictions/*.parquet", "wandb/sent.json"),
+)
+
+
+def stage(
+    folder: Path, settings: Settings, inputs: Inputs | None, run: Path, secrets: dict[str, str]
+) -> None:
+    """Only files that are named here are copied: never the current folder or the user's own."""
+    for package in (uqsweep.data, uqsweep.methods, uqsweep.orchestrator):
+        source = Path(package.__path__[0])
+        files = [file for file in source.rglob("*") if file.suffix in _SOURCE_SUFFIXES]
+        _copy(files, source, folder / "code" / "uqsweep" / source.name)
+    request = folder / "request"
+    (request / "plugins").mkdir(parents=True)
+    (request / "settings.json").write_text(settings.model_dump_json(), "utf-8")
+    for number, plugin in enumerate(settings.plugins):
+        shutil.copy(plugin, request / "plugins" / str(number))
+    if inputs:
+        inputs.export(request / "inputs")
+    (folder / "run").mkdir()
+    _copy([file for pattern in _RUN_CONTENT for file in run.glob(pattern)], run, folder / "run")
+    (request / SECRETS_FILE).touch(mode=0o600)
+    (request / SECRETS_FILE).write_text(json.dumps(secrets))
+
+
+def _copy(files: list[Path], root: Path, target: Path) -> None:
+    for file in files:
+        copy = target / file.relative_to(root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(file, copy)

@@ -1,0 +1,1 @@
+"""Exported models: write one from a run, and predict with it anywhere."""

@@ -1,0 +1,47 @@
+"""The machines that a Ray cluster has, or can start."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import ray
+import yaml
+
+from uqsweep.orchestrator.resources import Capacity, Node
+
+# The cluster launcher leaves the cluster's config here on the head.
+_LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"
+_JOIN_SECONDS = 45.0
+
+
+def cluster_capacity(attached: bool) -> Capacity:
+    alive = [_node(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    types = _node_types() if attached else []
+    declared = [_node(t["resources"], max(1, t.get("max_workers", 0))) for t in types]
+    return Capacity(tuple(declared if any(node.cpus for node in declared) else alive), attached)
+
+
+def await_workers() -> None:
+    """`ray up` returns before its workers have joined, and a sweep should plan for them."""
+    expected = 1 + sum(t.get("min_workers", 0) for t in _node_types() if not t["resources"])
+    deadline = time.monotonic() + _JOIN_SECONDS
+    while sum(node["Alive"] for node in ray.nodes()) < expected and time.monotonic() < deadline:
+        time.sleep(1)
+
+
+def _node_types() -> list[dict[str, Any]]:
+    file = Path(_LAUNCHER_CONFIG).expanduser()
+    config = yaml.safe_load(file.read_bytes()) if file.exists() else {}
+    return [{"resources": {}, **kind} for kind in config.get("available_node_types", {}).values()]
+
+
+def _node(resources: dict[str, float], count: int) -> Node:
+    cpus = int(resources.get("CPU", 0))
+    return Node(cpus, int(resources.get("GPU", 0)), resources.get("memory", 4e9 * cpus), count)
+
+
+if __name__ == "__main__":  # asked by a machine that is about to submit a sweep
+    ray.init(address="auto", logging_level=logging.ERROR)
+    await_workers()
+    print(f"gpus={cluster_capacity(attached=True).gpus}")

@@ -1,0 +1,100 @@
+"""A connection to Ray, embedded or attached, that runs jobs and searches."""
+
+import logging
+import socket
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from uqsweep.data.errors import InputError
+from uqsweep.orchestrator.jobs import Job
+from uqsweep.orchestrator.pixels import upload_pixels
+from uqsweep.orchestrator.resources import Capacity, this_machine
+from uqsweep.orchestrator.scheduling.embedded import embedded_ray
+from uqsweep.orchestrator.search.space import Search
+from uqsweep.orchestrator.store import Store
+from uqsweep.orchestrator.workspace import Workspace
+
+if TYPE_CHECKING:
+    from uqsweep.orchestrator.scheduling.dispatch import Observer
+
+
+@dataclass(frozen=True)
+class Session:
+    workspace: Workspace
+    capacity: Capacity
+
+    def run_jobs(self, jobs: Mapping[str, Job], observer: "Observer") -> None:
+        from uqsweep.orchestrator.scheduling.dispatch import Dispatcher
+
+        Dispatcher(jobs, self.workspace, self.capacity, observer).run()
+
+    def run_searches(
+        self,
+        searches: list[Search],
+        finished: Callable[[Search], None],
+        tick: Callable[[list[Search]], None],
+    ) -> None:
+        from uqsweep.orchestrator.scheduling.tuning import run_searches
+
+        self.capacity.require(self.capacity.request_for(search.start) for search in searches)
+        run_searches(searches, self.workspace, self.capacity, finished, tick)
+
+
+@contextmanager
+def ray_session(address: str, workspace: Workspace, store: Store) -> Iterator[Session]:
+    """With no address, a Ray of our own."""
+    with attached_ray(address) if address else embedded_ray(gpus=this_machine().gpus):
+        from uqsweep.orchestrator.scheduling.capacity import await_workers, cluster_capacity
+
+        if address:
+            upload_pixels(store, {key: file for key, file in workspace.pixels.items() if file})
+            workspace = replace(workspace, pixels=dict.fromkeys(workspace.pixels))
+            await_workers()
+        probe = f"probes/{uuid.uuid4().hex}"
+        store.write(probe, b"")
+        try:
+            yield Session(replace(workspace, probe=probe), cluster_capacity(bool(address)))
+        finally:
+            store.remove(probe)
+
+
+def gpus_at(address: str) -> int:
+    with attached_ray(address):
+        from uqsweep.orchestrator.scheduling.capacity import cluster_capacity
+
+        return cluster_capacity(attached=True).gpus
+
+
+@contextmanager
+def attached_ray(address: str) -> Iterator[None]:
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    _require_listener(address)
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:  # Ray has no one type for a refused connection
+        raise InputError(f"Cannot attach to Ray at {address}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself retries a wrong address for many minutes."""
+    host, _, port = address.rpartition(":")
+    if address == "auto":
+        return
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, ValueError):
+        raise InputError(
+            f"No Ray answers at {address}. Pass HOST:PORT of its head, `auto` on one of its nodes, "
+            "or http://HOST:8265 of its dashboard."
+        ) from None

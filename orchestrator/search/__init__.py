@@ -1,0 +1,1 @@
+"""Hyperparameter search: what to search, how to score a point, and the outcome."""

@@ -1,0 +1,104 @@
+"""Score one point of a search by its validation NLL. Needs no Ray.
+
+Each point's epochs and score are kept in the store, so a search that is run again replays them
+and reaches the same choice without training.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+
+from uqsweep.methods.context import run_fit
+from uqsweep.methods.local import predict
+from uqsweep.methods.registry import create, settings_of
+from uqsweep.orchestrator.execution import Workbench, draw_seed, failure_from
+from uqsweep.orchestrator.manifest import SearchPoint
+from uqsweep.orchestrator.reporting.metrics import log_losses
+from uqsweep.orchestrator.search.space import Search
+from uqsweep.orchestrator.shelf import StoreShelf
+from uqsweep.orchestrator.store import Curve, Store
+
+# Above any real NLL, which the clipping of probabilities keeps under 28.
+FAILED_NLL = 100.0
+Report = Callable[[int, float], None]  # an epoch and its NLL; may end the point by raising
+
+
+class _Progress(BaseModel):
+    point: SearchPoint
+    losses: list[float] = []
+
+
+def score_point(
+    search: Search, number: int, values: dict[str, Any], bench: Workbench, report: Report
+) -> None:
+    name = _name(search, number)
+    progress = _read(bench.store, name)
+    if progress is None or progress.point.settings != values:
+        _discard_fit(bench.store, search, number)
+        progress = _Progress(point=SearchPoint(settings=values))
+    for epoch, loss in enumerate(progress.losses, 1):
+        report(epoch, loss)
+    if progress.point.nll is None and not progress.point.failure:
+        _fit(search, number, progress, bench, report)
+    nll = progress.point.nll
+    report(len(progress.losses) + 1, FAILED_NLL if nll is None else nll)
+
+
+def scored_points(search: Search, store: Store) -> list[SearchPoint]:
+    found = (_read(store, _name(search, number)) for number in range(search.trials))
+    return [progress.point for progress in found if progress]
+
+
+def discard_fits(search: Search, store: Store) -> None:
+    for number in range(search.trials):
+        _discard_fit(store, search, number)
+
+
+def _fit(
+    search: Search, number: int, progress: _Progress, bench: Workbench, report: Report
+) -> None:
+    point = progress.point
+
+    def save() -> None:
+        point.seconds, point.epochs = shelf.seconds, len(progress.losses)
+        bench.store.write(_name(search, number), progress.model_dump_json().encode())
+
+    class ReportingShelf(StoreShelf):
+        def report(self, curve: Curve) -> None:
+            if "validation_nll" in curve[-1] and len(curve) > len(progress.losses):
+                progress.losses.append(curve[-1]["validation_nll"])
+                save()
+                report(len(curve), progress.losses[-1])
+
+    shelf = ReportingShelf(bench.store, f"{search.key}-{number}", bench.checkpoint_seconds)
+    try:
+        method = create(search.start.method, search.start.settings | point.settings)
+        job = replace(search.start, settings=settings_of(method), instance=method)
+        context = bench.context(job, shelf)
+        prediction = predict(run_fit(method, context), context.validation, draw_seed(job.key))
+        point.nll = float(log_losses(prediction.probabilities, job.validation.labels).mean())
+    except Exception as error:
+        failure = failure_from(error)
+        if failure.kind not in ("error", "diverged"):
+            raise  # says nothing about these settings
+        point.failure = str(failure)
+    finally:
+        torch.cuda.empty_cache()
+    save()
+    _discard_fit(bench.store, search, number)
+
+
+def _name(search: Search, number: int) -> str:
+    return f"searches/{search.key}/{number}.json"
+
+
+def _read(store: Store, name: str) -> _Progress | None:
+    content = store.read_if_there(name)
+    return _Progress.model_validate_json(content) if content else None
+
+
+def _discard_fit(store: Store, search: Search, number: int) -> None:
+    store.discard_leftovers(f"{search.key}-{number}")

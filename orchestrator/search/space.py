@@ -1,0 +1,49 @@
+"""Which searches a sweep needs, and in which order."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from uqsweep.data.digest import digest
+from uqsweep.methods.interface import SearchRange
+from uqsweep.orchestrator.jobs import FitJob
+from uqsweep.orchestrator.manifest import SearchId
+from uqsweep.orchestrator.plan import Planner
+from uqsweep.orchestrator.tasks import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    id: SearchId
+    start: FitJob  # the defaults, on the first seed, with the parents' chosen settings
+    ranges: dict[str, SearchRange]
+    trials: int
+    earliest_stop: int | None
+
+    @cached_property
+    def key(self) -> str:
+        return digest("search", self.start.key, self.ranges, self.trials)
+
+
+def pending_searches(planner: Planner, tasks: list[Task]) -> dict[SearchId, Task]:
+    """Every search that has chosen no settings yet."""
+    settings = planner.settings
+    return {
+        SearchId(task.model, arch, ancestor): task
+        for task in (tasks if settings.search else [])
+        for name in settings.methods
+        for arch in planner.archs_of(name)
+        for ancestor in planner.ancestry(name, arch)
+        if planner.free_ranges(ancestor).keys() - planner.tuned(task, arch, ancestor).keys()
+    }
+
+
+def next_stage(planner: Planner, pending: dict[SearchId, Task]) -> list[Search]:
+    """The pending searches whose ancestors are all tuned. They can run side by side."""
+    stage = []
+    for search, task in pending.items():
+        ancestors = planner.ancestry(search.method, search.arch)[:-1]
+        if not any(search._replace(method=name) in pending for name in ancestors):
+            start = planner.fit(task, search.method, search.arch, {}, seed=0)
+            ranges, stop = planner.free_ranges(search.method), start.instance.earliest_stop()
+            stage.append(Search(search, start, ranges, planner.settings.search, stop))
+    return stage
