@@ -23,6 +23,7 @@ class Architecture:
     has_pretrained: bool = False
     # Deep networks without BatchNorm diverge at step sizes that suit the others.
     lr_scale: float = 1.0
+    added_dropout: float = 0.2  # before the output layer, if the body has none
 
 
 _ARCHITECTURES: dict[str, Architecture] = {}

@@ -29,11 +29,14 @@ def average(draws: Iterable[Draw], images: Images | FeatureRows) -> Prediction:
     """Average probabilities, never logits, with one draw in memory at a time."""
     total_weight, count = 0.0, 0
     mixture = entropy = torch.zeros((), dtype=torch.float64)
-    chains = defaultdict(list)
+    chains, stage, staged = defaultdict(list), None, images
     traced = np.unique(np.linspace(0, len(images) - 1, _TRACED_IMAGES).astype(int))
     with exact_float32():
         for draw in draws:
-            probabilities = _probabilities(draw, images)
+            if draw.shared and draw.shared is not stage:
+                stage = draw.shared
+                staged = FeatureRows(torch.cat([stage(batch) for batch, _ in images.batches()]))
+            probabilities = _probabilities(draw, staged if draw.shared else images)
             mixture = mixture + draw.weight * probabilities
             entropy = entropy + draw.weight * torch.special.entr(probabilities).sum(-1)
             total_weight, count = total_weight + draw.weight, count + 1

@@ -80,7 +80,7 @@ class Images:
 
 
 class FeatureRows:
-    """Stands in for `Images` where a classical method reads their features."""
+    """Stands in for `Images` where a method reads their features."""
 
     def __init__(self, values: Tensor) -> None:
         self._batches = values.split(2048)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeVar
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor
 
@@ -33,6 +34,9 @@ class Draw(NamedTuple):
     log_probabilities: Callable[[Tensor], Tensor]
     weight: float = 1.0  # relative to the other draws
     chain: int | None = None  # set by samplers, for their diagnostics
+    # A first stage whose output `log_probabilities` takes in place of the images. It runs once
+    # for all consecutive draws that hold the same function.
+    shared: Callable[[Tensor], Tensor] | None = None
 
 
 class Parent(NamedTuple):
@@ -41,6 +45,8 @@ class Parent(NamedTuple):
     method: str
     # Independent repeats are numbered from 0, which is the method's own trial.
     member: int | None = None
+    # Picks its training images: from their groups, their labels and its seed, to their indices.
+    training_rows: Callable[[np.ndarray, np.ndarray, int], np.ndarray] | None = None
 
 
 class Method(ABC):

@@ -1,5 +1,7 @@
 """Which repeat of a method a fit is, and the seed that follows from it."""
 
+import numpy as np
+
 from uqsweep.methods.interface import Parent
 from uqsweep.methods.randomness import derived_seed
 
@@ -7,8 +9,21 @@ from uqsweep.methods.randomness import derived_seed
 Member = tuple[int, ...]
 
 
-def parent_member(child: Member, parent: Parent) -> Member:
-    return child if parent.member is None else (*child, parent.member)
+def parent_place(
+    parent: Parent,
+    sweep_seed: int,
+    child: Member,
+    child_rows: np.ndarray | None,
+    groups: np.ndarray,
+    labels: np.ndarray,
+) -> tuple[Member, np.ndarray | None]:
+    """A parent's member, and which of the training images it gets. None is all of them."""
+    member = child if parent.member is None else (*child, parent.member)
+    if parent.training_rows is None:
+        return member, child_rows
+    rows = np.arange(len(labels)) if child_rows is None else child_rows
+    seed = fit_seed(sweep_seed, member, parent.method)
+    return member, rows[parent.training_rows(groups[rows], labels[rows], seed)]
 
 
 def fit_seed(sweep_seed: int, member: Member, method: str) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from uqsweep.methods.averaging import Prediction, average
 from uqsweep.methods.context import Context, Curve, run_fit
 from uqsweep.methods.images import FeatureRows, Images
 from uqsweep.methods.interface import Method
-from uqsweep.methods.lineage import Member, fit_seed, parent_member
+from uqsweep.methods.lineage import Member, fit_seed, parent_place
 from uqsweep.methods.network import Problem
 from uqsweep.methods.registry import create
 from uqsweep.methods.state import State
@@ -64,21 +65,27 @@ class LocalFits:
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    _fitted: dict[int, State] = field(default_factory=dict)
+    _fitted: dict[tuple[int, bytes], State] = field(default_factory=dict)
 
-    def fitted(self, name: str, member: Member = ()) -> State:
-        seed = fit_seed(self.seed, member, name)
-        if seed not in self._fitted:
+    def fitted(self, name: str, member: Member = (), rows: np.ndarray | None = None) -> State:
+        key = fit_seed(self.seed, member, name), b"" if rows is None else rows.tobytes()
+        if key not in self._fitted:
             method = create(name, self.settings.get(name, {}))
-            self._fitted[seed] = run_fit(method, self.context(method, member))
-        return self._fitted[seed]
+            self._fitted[key] = run_fit(method, self.context(method, member, rows))
+        return self._fitted[key]
 
-    def context(self, method: Method, member: Member = ()) -> Context:
+    def context(
+        self, method: Method, member: Member = (), rows: np.ndarray | None = None
+    ) -> Context:
+        groups, labels = self.train.groups, self.train.labels.cpu().numpy()
         parents = [
-            self.fitted(parent.method, parent_member(member, parent))
+            self.fitted(
+                parent.method, *parent_place(parent, self.seed, member, rows, groups, labels)
+            )
             for parent in method.parents(self.problem.arch)
         ]
+        train = self.train if rows is None else self.train.subset(rows)
         seed = fit_seed(self.seed, member, getattr(method, "name", ""))
         return Context(
-            self.problem, self.train, self.validation, parents, seed, self.device, MemoryShelf()
+            self.problem, train, self.validation, parents, seed, self.device, MemoryShelf()
         )

@@ -10,9 +10,6 @@ from uqsweep.data.errors import InputError
 from uqsweep.methods.architectures import architecture
 from uqsweep.methods.images import Images
 
-ADDED_DROPOUT = 0.2
-MAX_IMAGE_SIZE = 1024
-
 
 @dataclass(frozen=True)
 class Problem:
@@ -44,11 +41,12 @@ class Network(nn.Module):
         self.body = arch.build(self.body_channels, problem.size, False)
         self.adds_dropout = not dropout_layers(self.body)
         # Every network trains with some dropout, so that mcd can share it.
-        self.dropout = nn.Dropout(ADDED_DROPOUT) if self.adds_dropout else nn.Identity()
+        self.dropout = nn.Dropout(arch.added_dropout) if self.adds_dropout else nn.Identity()
         with torch.no_grad():
             blank = torch.zeros(2, problem.channels, problem.size, problem.size)
-            width = self.eval().features(blank).shape[1]
-        self.head: nn.Module = nn.Linear(width, problem.classes)
+            self.width = self.eval().features(blank).shape[1]
+        self.classes = problem.classes
+        self.head: nn.Module = nn.Linear(self.width, problem.classes)
 
     def features(self, images: Tensor) -> Tensor:
         images = ((images - self.mean) / self.deviation).expand(-1, self.body_channels, -1, -1)

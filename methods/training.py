@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from uqsweep.methods.context import Context
-from uqsweep.methods.images import Images, randomly_shifted
+from uqsweep.methods.images import randomly_shifted
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -25,7 +25,6 @@ def train(
     forward: Forward | None = None,
     penalty: Callable[[], Tensor] | None = None,
     dropout: bool = True,
-    images: Images | None = None,
     **stateful: Any,
 ) -> Iterator[int]:
     """Minimise the mean NLL plus `penalty`, yielding after each epoch with its number.
@@ -33,13 +32,12 @@ def train(
     `lr_at` gives the step size from the number of steps taken, and `forward` replaces the
     network's own pass. `stateful` is whatever else training or the caller's loop body changes.
     """
-    images = images or context.train
     forward = forward or network
-    steps = images.steps(batch_size)
+    steps = context.train.steps(batch_size)
     for epoch in context.epochs(epochs, network=network, optimizer=optimizer, **stateful):
         set_training(network, dropout)
         total = torch.zeros((), device=context.device)
-        for step, (batch, labels) in enumerate(images.shuffled(batch_size), epoch * steps):
+        for step, (batch, labels) in enumerate(context.train.shuffled(batch_size), epoch * steps):
             if lr_at:
                 for group in optimizer.param_groups:
                     group["lr"] = lr_at(step) * group.get("lr_factor", 1.0)

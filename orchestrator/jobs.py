@@ -32,6 +32,10 @@ class ImageSet:
         key = digest(DECODER_VERSION, table["content"].tolist(), labels.tolist(), groups.tolist())
         return cls(key, table.index.to_numpy(), labels, groups, source)
 
+    def subset(self, indices: np.ndarray) -> "ImageSet":
+        rows, labels, groups = (array[indices] for array in (self.rows, self.labels, self.groups))
+        return ImageSet(digest(self.key, indices.tolist()), rows, labels, groups, self.source)
+
     def under(self, shift: str) -> "ImageSet":
         return replace(self, key=digest(self.key, shift), shift=shift)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from uqsweep.data.dataset import Dataset
@@ -13,7 +14,7 @@ from uqsweep.data.errors import InputError
 from uqsweep.data.shifts import SHIFTS
 from uqsweep.methods.architectures import architecture
 from uqsweep.methods.interface import PIXELS, Method, SearchRange
-from uqsweep.methods.lineage import Member, fit_seed, parent_member
+from uqsweep.methods.lineage import Member, fit_seed, parent_place
 from uqsweep.methods.network import Problem
 from uqsweep.methods.plugins import method_version, source_version
 from uqsweep.methods.registry import create, method_class, search_ranges, settings_of
@@ -89,23 +90,38 @@ class Planner:
         return [PIXELS, *networks] if method_class(name).classical else networks
 
     def fit(
-        self, task: Task, name: str, arch: str, overrides: Overrides, seed: int, member: Member = ()
+        self,
+        task: Task,
+        name: str,
+        arch: str,
+        overrides: Overrides,
+        seed: int,
+        member: Member = (),
+        rows: np.ndarray | None = None,
     ) -> FitJob:
-        own_seed = fit_seed(seed, member, name)
-        identity = (task.model, arch, repr(overrides), own_seed)
+        own_seed, whole = (
+            fit_seed(seed, member, name),
+            self.images(task, task.classes, ("train",))[1],
+        )
+        train = whole if rows is None else whole.subset(rows)
+        identity = (task.model, arch, repr(overrides), own_seed, train.key)
         if identity not in self._fits:
             method = self.method(name, overrides, self.tuned(task, arch, name))
-            parents = tuple(
-                self.fit(task, parent.method, arch, overrides, seed, parent_member(member, parent))
+            places = [
+                (
+                    parent.method,
+                    parent_place(parent, seed, member, rows, whole.groups, whole.labels),
+                )
                 for parent in method.parents(arch)
-            )
+            ]
+            parents = tuple(self.fit(task, n, arch, overrides, seed, *place) for n, place in places)
             which = f" member {'.'.join(map(str, member))}" if any(member) else ""
             self._fits[identity] = FitJob(
                 method=name,
                 version=method_version(type(method)),
                 settings=settings_of(method),
                 problem=self._problem(task, arch),
-                train=self.images(task, task.classes, ("train",))[1],
+                train=train,
                 validation=self.images(task, task.classes, ("validation",))[1],
                 seed=own_seed,
                 parents=parents,

@@ -8,9 +8,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "image_size": 16,
         "seeds": 1,
         "settings": {
-            "sgd": {"epochs": 5},
+            **{name: {"epochs": 5} for name in ("sgd", "het", "sngp")},
             "mcd": {"samples": 8},
-            "de": {"members": 2},
+            **{name: {"members": 2} for name in ("de", "bagging", "bmc")},
+            "hmc": {"chains": 2, "warm_up": 20, "samples": 6, "steps": 10},
             "swag": {"epochs": 3, "samples": 4},
             "mswag": {"members": 2},
             **{
@@ -33,6 +34,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "seeds": 5,
         "search": 8,
         "shift": True,
-        "settings": {"sgd": {"epochs": 30}},
+        "settings": {name: {"epochs": 30} for name in ("sgd", "het", "sngp")},
     },
 }

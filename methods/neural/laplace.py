@@ -52,9 +52,10 @@ class Laplace(Method):
             network.to(memory_format=torch.contiguous_format)
             weights, curvature = self.curvature(context, network)
             network.to(memory_format=torch.channels_last)
-            precision = self.prior_precision or _tuned_precision(
-                context, weights, self.offsets(weights, curvature)
+            outputs = partial(
+                _validation_outputs, context, weights, self.offsets(weights, curvature)
             )
+            precision = self.prior_precision or tuned_precision(context, outputs)
         return {
             "curvature": curvature,
             "prior": {"precision": precision, "over": [*weights.tensors]},
@@ -94,17 +95,26 @@ def linearised(weights: Weights, offset: dict[str, Tensor], images: Tensor) -> t
         )
 
 
+def _validation_outputs(
+    context: Context, weights: Weights, offsets: Offsets, precision: float, source: torch.Generator
+) -> tuple[Tensor, ...]:
+    offset = weights.split(offsets(precision, source))
+    outputs = [linearised(weights, offset, images) for images, _ in context.validation.batches()]
+    return tuple(map(torch.cat, zip(*outputs, strict=True)))
+
+
 @torch.no_grad()
-def _tuned_precision(context: Context, weights: Weights, offsets: Offsets) -> float:
+def tuned_precision(
+    context: Context, outputs: Callable[[float, torch.Generator], tuple[Tensor, ...]]
+) -> float:
+    """`outputs` gives the validation images' logits, and their change under one draw."""
     labels = context.validation.labels
 
     @cache
     def nll(log_precision: float) -> float:
         total = torch.zeros((), device=labels.device)
         for pair in range(_TUNING_PAIRS):  # the same noise for every precision
-            offset = weights.split(offsets(10**log_precision, generator(context.seed, pair)))
-            outputs = [linearised(weights, offset, x) for x, _ in context.validation.batches()]
-            logits, change = map(torch.cat, zip(*outputs, strict=True))
+            logits, change = outputs(10**log_precision, generator(context.seed, pair))
             total = total + (logits + change).softmax(-1) + (logits - change).softmax(-1)
         likelihood = total.gather(1, labels[:, None]) / (2 * _TUNING_PAIRS)
         value = -likelihood.clamp(min=1e-12).log().mean().item()

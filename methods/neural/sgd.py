@@ -7,7 +7,6 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from uqsweep.methods import Context, Draw, Method, Parts, State, register, searchable
-from uqsweep.methods.images import Images
 from uqsweep.methods.interface import Fraction
 from uqsweep.methods.network import Network
 from uqsweep.methods.training import one_cycle, train
@@ -28,12 +27,11 @@ class Sgd(Method):
     def fit(self, context: Context) -> Parts:
         return {"weights": self.optimise(context, context.new_network()).state_dict()}
 
-    def optimise(self, context: Context, network: Network, images: Images | None = None) -> Network:
-        images = images or context.train
+    def optimise(self, context: Context, network: Network) -> Network:
         optimizer = torch.optim.SGD(
             network.parameters(), momentum=self.momentum, weight_decay=self.weight_decay
         )
-        steps = self.epochs * images.steps(self.batch_size)
+        steps = self.epochs * context.train.steps(self.batch_size)
         for _ in train(
             context,
             network,
@@ -42,7 +40,6 @@ class Sgd(Method):
             batch_size=self.batch_size,
             shift=self.shift,
             lr_at=one_cycle(self.lr * context.problem.lr_scale, steps),
-            images=images,
         ):
             pass
         return network.eval()

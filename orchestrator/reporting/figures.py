@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib.ticker
 import numpy as np
 import pandas as pd
+from cycler import cycler
 from matplotlib.figure import Figure
 
 from uqsweep.data.shifts import STRENGTHS
@@ -22,7 +23,7 @@ from uqsweep.orchestrator.reporting.recommendation import recommend
 # Okabe and Ito's colours, which stay distinct to colour-blind readers.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 STYLE: Any = {
-    "axes.prop_cycle": f"cycler(color={_COLOURS})",
+    "axes.prop_cycle": cycler(color=_COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 9,

@@ -1,0 +1,63 @@
+"""Input-dependent logit noise (Kendall and Gal 2017).
+
+p(y | x) = E softmax(mean(x) + deviation(x) e),  e standard normal
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from uqsweep.methods import Context, Draw, Parts, State, register
+from uqsweep.methods.network import Network, build_network
+from uqsweep.methods.neural.sgd import Sgd
+
+
+class NoisyHead(nn.Module):
+    noise: Tensor
+
+    def __init__(self, width: int, classes: int, pairs: int) -> None:
+        super().__init__()
+        self.mean, self.spread = nn.Linear(width, classes), nn.Linear(width, classes)
+        self.register_buffer("noise", torch.randn(pairs, 1, classes))
+
+    def deviation(self, features: Tensor) -> Tensor:
+        return softplus(self.spread(features))
+
+    def forward(self, features: Tensor) -> Tensor:
+        mean = self.mean(features)
+        # Predictions use one fixed set of noise, so that none depends on its batch.
+        noise = (
+            torch.randn_like(self.noise.expand(-1, *mean.shape)) if self.training else self.noise
+        )
+        logits = mean + self.deviation(features) * torch.cat([noise, -noise])
+        return logits.log_softmax(-1).logsumexp(0) - math.log(len(logits))
+
+
+@register("het")
+@dataclass(frozen=True)
+class Heteroscedastic(Sgd):
+    """One network whose head adds noise to the logits, more for images whose labels are noisy."""
+
+    noise_pairs: PositiveInt = 50
+
+    def fit(self, context: Context) -> Parts:
+        network = self.with_head(context.new_network()).to(context.device)
+        return {"weights": self.optimise(context, network).state_dict()}
+
+    def with_head(self, network: Network) -> Network:
+        network.head = NoisyHead(network.width, network.classes, self.noise_pairs)
+        return network
+
+    def restored(self, state: State) -> Network:
+        network = self.with_head(build_network(state.problem, state.device))
+        network.load_state_dict(state["weights"])
+        return network.to(state.device).eval()
+
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        # The noise is in the labels, not in the weights: it is aleatoric, and so inside one draw.
+        yield Draw(self.restored(state).log_probabilities)

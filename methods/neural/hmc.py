@@ -1,0 +1,130 @@
+"""Full-batch Hamiltonian Monte Carlo (Neal 2011) on exp(-Σ NLL - λ|w|² / 2).
+
+Leapfrog steps propose, and a Metropolis-Hastings step removes their error. Each chain tunes its
+step size during warm-up, towards an acceptance rate of 0.8.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.last_layer import features_of, head_matrix, with_bias
+from uqsweep.methods.network import Network
+from uqsweep.methods.weights import Weights
+
+Energy = Callable[[Tensor], Tensor]
+_TARGET_ACCEPTANCE = 0.8
+_MOST_WEIGHTS = 100_000
+
+
+def transition(energy: Energy, position: Tensor, size: float, steps: int) -> tuple[Tensor, float]:
+    """The chain's next position, and the probability with which the proposal was accepted."""
+
+    def value_and_gradient(at: Tensor) -> tuple[Tensor, Tensor]:
+        value = energy(at := at.detach().requires_grad_())
+        return value.detach(), torch.autograd.grad(value, at)[0]
+
+    momentum, proposal = torch.randn_like(position), position
+    value, gradient = value_and_gradient(proposal)
+    before = value + momentum.double().square().sum() / 2
+    for _ in range(steps):
+        momentum = momentum - size / 2 * gradient
+        proposal = proposal + size * momentum
+        value, gradient = value_and_gradient(proposal)
+        momentum = momentum - size / 2 * gradient
+    gain = before - value - momentum.double().square().sum() / 2
+    acceptance = gain.nan_to_num(-torch.inf).clamp(max=0).exp().item()
+    return proposal if torch.rand(()) < acceptance else position, acceptance
+
+
+@register("hmc")
+@dataclass(frozen=True)
+class Hmc(Method):
+    """Hamiltonian Monte Carlo on sgd's last layer, or on all weights of a tiny network."""
+
+    over: Literal["last_layer", "all"] = "last_layer"
+    prior_precision: PositiveFloat = searchable(10.0, log=(0.1, 300.0))
+    chains: PositiveInt = 4
+    warm_up: PositiveInt = 100
+    samples: PositiveInt = 50  # from each chain
+    steps: PositiveInt = 30
+
+    @property
+    def epochs(self) -> int:
+        return self.warm_up + self.samples
+
+    def parents(self, arch: str) -> list[Parent]:
+        return [Parent("sgd")]
+
+    def fit(self, context: Context) -> Parts:
+        target = self._all_weights if self.over == "all" else self._last_layer
+        start, outputs, to_weights = target(context, context.parents[0].network())
+
+        def energy(position: Tensor) -> Tensor:
+            weights = to_weights(position)
+            nll = context.nll(outputs(weights).double(), context.train.labels) * len(context.train)
+            return nll + self.prior_precision * weights.double().square().sum() / 2
+
+        # Chains start apart, so that R-hat can tell if they never meet.
+        positions = torch.stack(
+            [start + 0.5 * start.std() * torch.randn_like(start) for _ in range(self.chains)]
+        )
+        log_sizes, accepted = (
+            torch.full((self.chains,), -4.0),
+            torch.zeros(self.epochs, self.chains),
+        )
+        for epoch in context.epochs(
+            self.epochs, positions=positions, log_sizes=log_sizes, accepted=accepted
+        ):
+            for chain, log_size in enumerate(log_sizes):
+                # Jitter keeps a path from returning to its start.
+                size = (log_size.exp() * (0.7 + 0.6 * torch.rand(()))).item()
+                positions[chain], accepted[epoch, chain] = transition(
+                    energy, positions[chain], size, self.steps
+                )
+            if epoch < self.warm_up:
+                log_sizes += 2 * (accepted[epoch] - _TARGET_ACCEPTANCE) / (1 + epoch / 10) ** 0.8
+            else:
+                kept = torch.stack([to_weights(position) for position in positions])
+                context.keep(f"sample-{epoch - self.warm_up}", {"chains": kept})
+            context.report(acceptance=accepted[epoch].mean().item())
+        context.note(f"acceptance rate {accepted[self.warm_up :].mean():.2f}")
+        return {}
+
+    def _last_layer(self, context: Context, network: Network) -> tuple[Tensor, Energy, Energy]:
+        context.note("last layer only")
+        features = features_of(network, context.train)
+        # Moving in whitened coordinates, a fixed mass matrix, undoes the features' correlations.
+        values, vectors = torch.linalg.eigh(features.double().T @ features.double())
+        scales = (0.05 * values.clamp(min=0) + self.prior_precision).sqrt().float()
+        basis = vectors.float() / scales
+        start = head_matrix(network) @ vectors.float() * scales
+        return start, lambda weights: features @ weights.T, lambda position: position @ basis.T
+
+    def _all_weights(self, context: Context, network: Network) -> tuple[Tensor, Energy, Energy]:
+        weights = Weights(network)
+        if len(weights) > _MOST_WEIGHTS:
+            raise ValueError(f"hmc.over=all takes networks of up to {_MOST_WEIGHTS:,} weights")
+        images = torch.cat([batch for batch, _ in context.train.batches()])
+        return weights.vector(), partial(weights.call, images=images), lambda position: position
+
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        network = state.parents[0].network()
+        extract = None if self.over == "all" else partial(with_bias, network)
+
+        def log_probabilities(weights: Tensor, inputs: Tensor) -> Tensor:
+            logits = inputs @ weights.T if extract else Weights(network).call(weights, inputs)
+            return logits.log_softmax(-1)
+
+        for sample in range(self.samples):
+            for chain, weights in enumerate(state[f"sample-{sample}"]["chains"]):
+                yield Draw(partial(log_probabilities, weights), chain=chain, shared=extract)
+
+    def effort(self) -> float:
+        return 5.0 if self.over == "last_layer" else self.epochs * self.chains * self.steps
