@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow lint
+.PHONY: setup demo test test-slow test-cluster lint
 
 setup: .venv/installed
 
@@ -18,6 +18,11 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -q -m slow
+
+# Linux, as root, with sshd and rsync installed. Nothing in it can reach or kill anything outside.
+test-cluster: setup
+	unshare --net --pid --fork --kill-child --mount-proc \
+	    bash -c 'ip link set lo up && $(BIN)/pytest -q -m cluster $(ARGS); exit $$?'
 
 # mypy and import-linter find the three folders under their installed name through a link.
 lint: setup

@@ -1,5 +1,7 @@
+import io
 import os
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,6 +10,7 @@ from support.pictures import picture, save, write_class_folders
 from uqsweep.data.dataset import load_dataset
 from uqsweep.data.decode import decode
 from uqsweep.data.errors import InputError
+from uqsweep.data.shifts import STRENGTHS, shifted
 
 
 def decoded(image, file, **options):
@@ -76,3 +79,27 @@ def test_unreadable_images_are_listed_together(tmp_path):
     (tmp_path / "bee" / "empty.jpg").write_bytes(b"")
     with pytest.raises(InputError, match=r"ant/cut.png(?s:.*)bee/empty.jpg"):
         load_dataset(str(tmp_path), 16)
+
+
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+def test_a_12_bit_colour_image_keeps_its_contrast(encode):
+    colour = np.random.default_rng(0).integers(256, size=(64, 64, 3))
+    found = decode(bytes(encode((colour * 16).astype(np.uint16))), 64).pixels
+    assert np.array_equal(found, colour)
+
+
+def test_an_image_over_the_limit_is_refused_from_its_header():
+    Image.new("1", (9000, 9000)).save(content := io.BytesIO(), "PNG")
+    with pytest.raises(ValueError, match="over the limit of 80,000,000 pixels"):
+        decode(content.getvalue()[:200], 64)
+
+
+@pytest.mark.parametrize("kind", STRENGTHS)
+def test_shifts_grow_with_their_strength_and_repeat_exactly(kind):
+    pixels = decode(np.asarray(picture(0)), 64).pixels
+    changes = [
+        np.abs(shifted(pixels, f"{kind}-{n}") - pixels.astype(int)).mean() for n in (1, 2, 3)
+    ]
+    assert 0 < changes[0] < changes[1] < changes[2]
+    as_colour = shifted(pixels.repeat(3, axis=2), f"{kind}-2")
+    assert np.array_equal(as_colour, shifted(pixels, f"{kind}-2").repeat(3, axis=2))

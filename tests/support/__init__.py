@@ -1,3 +1,5 @@
 from pathlib import Path
 
 faulty_plugin_file = Path(__file__).with_name("faulty_plugin.py")
+search_plugin_file = Path(__file__).with_name("search_plugin.py")
+probe_plugin_file = Path(__file__).with_name("probe_plugin.py")
