@@ -26,9 +26,11 @@ setup_commands:
 
 head_start_ray_commands:
   - ray stop
+  # Ray's second autoscaler never starts the workers of a local provider.
   # The dead proxy keeps Ray from asking cloud metadata addresses. Sweeps do not use it.
   - >-
-    UQSWEEP_STORE=SHARED_FOLDER RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+    UQSWEEP_STORE=SHARED_FOLDER RAY_enable_autoscaler_v2=0
+    RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
     http_proxy=http://127.0.0.1:9 no_proxy=127.0.0.1,localhost,HEAD_IP
     ray start --head --port=6379 --node-ip-address=HEAD_IP --dashboard-host=127.0.0.1
     --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml

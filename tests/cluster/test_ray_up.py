@@ -68,7 +68,7 @@ def test_ray_up_sweep_watch_stop_resume_export_and_ray_down(pictures):
             return done.stdout
 
         run("ray up cluster.yaml --yes")
-        wait_until(lambda: "/1.0 GPU" in run("ray exec cluster.yaml 'ray status'"))
+        wait_until(lambda: "/1.0 GPU" in run("ray exec cluster.yaml 'ray status'"), 45)
         first_line = run("orchestrate sweep --methods nb --data digits --dry-run").splitlines()[0]
         assert (
             f"Running on the cluster of {folder}/cluster.yaml with the study preset" in first_line

@@ -34,6 +34,10 @@ def lab(*addresses):
         for address in addresses:
             wait_until(lambda address=address: _answers(address), 30)
         yield root
+    except BaseException:
+        for log in root.glob("*/tmp/ray/session_2*/logs/monitor.*"):
+            print(log, log.read_text()[-4000:])
+        raise
     finally:
         for host in hosts:
             host.kill()
