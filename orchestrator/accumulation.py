@@ -67,7 +67,6 @@ def admit(manifest: Manifest, facts: dict[str, Any], trials: list[Trial]) -> Non
             + "\nPass a new --out, or repeat the run's own settings with --config RUN/config.yaml."
         )
     manifest.shared = manifest.shared | facts if finished else facts
-    manifest.searches = manifest.searches if finished else {}
     # A failure under settings that have since changed says nothing about this run.
     manifest.trials = {
         slug: result

@@ -36,6 +36,11 @@ class Workbench:
         array, rows = self.pixels.of(chosen)
         return Images(array, rows, chosen.labels, problem.channels, self.device, chosen.groups)
 
+    def inputs(self, job: PredictJob) -> Images | FeatureRows:
+        if job.fit.classical:
+            return FeatureRows(torch.tensor(read_arrays(self.store, job.needs[1].key)["features"]))
+        return self.images(job.images, job.fit.problem)
+
     def context(self, job: FitJob, shelf: StoreShelf) -> Context:
         return Context(
             problem=job.problem,
@@ -136,12 +141,7 @@ def _reduce(job: ReduceJob, bench: Workbench, shelf: StoreShelf) -> Record:
 
 def _predict(job: PredictJob, bench: Workbench, shelf: StoreShelf) -> Record:
     state = load_state(bench.store, job.fit.key, bench.device)
-    inputs: Images | FeatureRows
-    if state.method.classical:
-        inputs = FeatureRows(torch.tensor(read_arrays(bench.store, job.needs[1].key)["features"]))
-    else:
-        inputs = bench.images(job.images, state.problem)
-    prediction = average(state.draws(draw_seed(job.fit.key)), inputs)
+    prediction = average(state.draws(draw_seed(job.fit.key)), bench.inputs(job))
     if prediction.probabilities.shape[1] != state.problem.classes:
         raise ValueError(f"a draw must give {state.problem.classes} columns, one for each class")
     return _record_arrays(

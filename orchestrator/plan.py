@@ -164,7 +164,13 @@ class Planner:
         return list(dict.fromkeys([*above, name]))
 
     def _test_sets(self, task: Task, shifts: bool) -> Iterator[tuple[str, list[Shown]]]:
-        yield "test", [self.images(task, c, HELD_OUT) for c in (task.classes, task.unseen) if c]
+        held_out = [self.images(task, classes, HELD_OUT) for classes in (task.classes, task.unseen)]
+        if lacking := set(HELD_OUT) - set(held_out[0][0]["split"]):
+            raise InputError(
+                f"The given split has no {min(lacking)} image of {' or '.join(task.classes)}. Add "
+                "some, or choose other classes with --binary."
+            )
+        yield "test", [shown for shown in held_out if len(shown[0])]
         for name, external in self.inputs.externals.items():
             known = tuple(c for c in external.classes if c in task.classes)
             # The binary task leaves to `ood` the classes that the data has and the model lacks.

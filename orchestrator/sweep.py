@@ -113,7 +113,12 @@ class Sweep:
 
     def _start_folder(self) -> None:
         manifest = self.run.manifest
-        manifest.complete = False
+        manifest.complete, tuned = False, self.planner.settings.tuned
+        manifest.searches = {
+            name: search
+            for name, search in manifest.searches.items()
+            if search.id.method in tuned.get(search.id.task, {}).get(search.id.arch, {})
+        }
         (self.run.path / STATUS_FILE).unlink(missing_ok=True)
         earlier = self.run.settings() if manifest.finished else None
         settings = accumulated(earlier, self.planner, self.trials)

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register
-from uqsweep.methods.averaging import exact_float32
 from uqsweep.methods.images import Images
 from uqsweep.methods.interface import PIXELS
+from uqsweep.methods.network import Network
 
 # Exports leave out parts whose names start with `training_`.
 TRAINING_FEATURES = "training_features"
@@ -32,7 +32,7 @@ class Features(Method):
 
     @torch.no_grad()
     def fit(self, context: Context) -> Parts:
-        extract = _extractor(context.parents[0] if context.parents else None)
+        extract = _extractor(context.parents[0].network() if context.parents else None)
         sample = _apply(extract, context.train.sample(_MOST_PCA_IMAGES, context.seed))
         mean = sample.mean(0)
         sample -= mean
@@ -53,21 +53,22 @@ class Features(Method):
 
 @torch.no_grad()
 def reduce_images(features: State, images: Images) -> Tensor:
-    """The features of these images, as float64 on the CPU."""
-    extract = _extractor(features.parents[0] if features.parents else None)
-    projection = features["projection"]
-    with exact_float32():
-        return _apply(lambda batch: _project(extract(batch), projection), images)
+    """The features of these images, as float64 on the CPU.
+
+    In float32 the rounding depends on the batch and the device, and can flip a tree's branch.
+    """
+    network = features.parents[0].network().double() if features.parents else None
+    extract, projection = _extractor(network), features["projection"]
+    return _apply(lambda batch: _project(extract(batch.double()), projection), images)
 
 
-def _extractor(trained: State | None) -> Callable[[Tensor], Tensor]:
-    if trained:
-        return trained.network().features
+def _extractor(network: Network | None) -> Callable[[Tensor], Tensor]:
+    if network is not None:
+        return network.features
     return lambda images: adaptive_avg_pool2d(images, min(_PIXEL_GRID, images.shape[-1])).flatten(1)
 
 
 def _project(values: Tensor, projection: dict[str, Tensor]) -> Tensor:
-    # In float32 the rounding depends on the batch, which can flip a tree's branch.
     return ((values.double() - projection["mean"]) @ projection["axes"].double()).cpu()
 
 

@@ -255,7 +255,8 @@ class SubnetworkLaplace(Laplace):
         # The Jacobian is built for whole layers, so leave out those with no chosen weight.
         weights = Weights(network, [n for n, mask in masks.items() if mask.any()]).freeze_the_rest()
         indices: Any = torch.cat([masks[name] for name in weights.tensors]).nonzero()[:, 0]
-        laplace = FullSubnetLaplace(network, "classification", indices, backend=RowGGN)
+        # laplace-torch accepts indices on the CPU only.
+        laplace = FullSubnetLaplace(network, "classification", indices.cpu(), backend=RowGGN)
         laplace.fit(Loader(context.train, 32))  # type: ignore[arg-type]
         values, vectors = torch.linalg.eigh(laplace.H.double())
         return weights, {

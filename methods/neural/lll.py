@@ -57,10 +57,11 @@ class LastLayerLaplace(Method):
         extract = partial(with_bias, network)
         for sample in range(self.samples):  # in pairs ±δ
             change = (-1) ** sample * offset(factors, precision, generator(seed, sample // 2))
-            head = head_matrix(network) + change
-            yield Draw(
-                lambda features, head=head: (features @ head.T).log_softmax(-1), shared=extract
-            )  # type: ignore[misc]
+            yield Draw(partial(_log_probabilities, head_matrix(network) + change), shared=extract)
+
+
+def _log_probabilities(head: Tensor, features: Tensor) -> Tensor:
+    return (features @ head.T).log_softmax(-1)
 
 
 def offset(factors: dict[str, Tensor], precision: float, source: torch.Generator) -> Tensor:

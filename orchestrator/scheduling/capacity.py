@@ -2,13 +2,14 @@
 
 import logging
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import ray
 import yaml
 
-from uqsweep.orchestrator.resources import Capacity, Node
+from uqsweep.orchestrator.resources import Capacity, Node, this_machine
 
 # The cluster launcher leaves the cluster's config here on the head.
 _LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"
@@ -17,7 +18,10 @@ _JOIN_SECONDS = 45.0
 
 def cluster_capacity(attached: bool) -> Capacity:
     alive = [_node(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    types = _node_types() if attached else []
+    if not attached:
+        # Ray counts the memory that happens to be free, and thread counts must not follow that.
+        return Capacity(tuple(replace(node, memory=this_machine().memory) for node in alive))
+    types = _node_types()
     declared = [_node(t["resources"], max(1, t.get("max_workers", 0))) for t in types]
     return Capacity(tuple(declared if any(node.cpus for node in declared) else alive), attached)
 

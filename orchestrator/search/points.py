@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
+from uqsweep.methods.averaging import average
 from uqsweep.methods.context import run_fit
-from uqsweep.methods.local import predict
 from uqsweep.methods.registry import create, settings_of
 from uqsweep.orchestrator.execution import Workbench, draw_seed, failure_from
+from uqsweep.orchestrator.jobs import PredictJob
 from uqsweep.orchestrator.manifest import SearchPoint
 from uqsweep.orchestrator.reporting.metrics import log_losses
 from uqsweep.orchestrator.search.space import Search
@@ -77,8 +78,9 @@ def _fit(
     try:
         method = create(search.start.method, search.start.settings | point.settings)
         job = replace(search.start, settings=settings_of(method), instance=method)
-        context = bench.context(job, shelf)
-        prediction = predict(run_fit(method, context), context.validation, draw_seed(job.key))
+        state = run_fit(method, bench.context(job, shelf))
+        inputs = bench.inputs(PredictJob(job, job.validation))
+        prediction = average(state.draws(draw_seed(job.key)), inputs)
         point.nll = float(log_losses(prediction.probabilities, job.validation.labels).mean())
     except Exception as error:
         failure = failure_from(error)

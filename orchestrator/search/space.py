@@ -5,7 +5,7 @@ from functools import cached_property
 
 from uqsweep.data.digest import digest
 from uqsweep.methods.interface import SearchRange
-from uqsweep.orchestrator.jobs import FitJob
+from uqsweep.orchestrator.jobs import FitJob, Job, PredictJob
 from uqsweep.orchestrator.manifest import SearchId
 from uqsweep.orchestrator.plan import Planner
 from uqsweep.orchestrator.tasks import Task
@@ -18,6 +18,11 @@ class Search:
     ranges: dict[str, SearchRange]
     trials: int
     earliest_stop: int | None
+
+    @property
+    def needs(self) -> tuple[Job, ...]:
+        """The parents, and for a classical method the validation images' features."""
+        return (*self.start.parents, *PredictJob(self.start, self.start.validation).needs[1:])
 
     @cached_property
     def key(self) -> str:

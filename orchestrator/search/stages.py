@@ -54,13 +54,13 @@ class Searcher:
             self.run.write(STATUS_FILE, status.model_dump_json())
 
         while stage := next_stage(self.planner, pending):
-            parents = with_ancestors(*(p for search in stage for p in search.start.parents))
+            parents = with_ancestors(*(p for search in stage for p in search.needs))
             done = self.store.finished()
             fit({key: job for key, job in parents.items() if key not in done})
             done = self.store.finished()
             # One whose parent failed is left untuned, and its trials will name that parent.
             tune(
-                [s for s in stage if all(p.key in done for p in s.start.parents)],
+                [s for s in stage if all(p.key in done for p in s.needs)],
                 self._choose,
                 tick,
             )

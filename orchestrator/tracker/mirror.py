@@ -37,6 +37,7 @@ class Tracker:
         self._group = f"{preset}-{self._sweep}"
         self._trials: dict[str, list[Trial]] = defaultdict(list)
         self._unsettled: Container[str] = ()
+        self._test_sets: set[str] = set()
         # A fit's epochs appear live in one run: its own trial's, else the first that needs it.
         self._watcher: dict[str, Trial] = {}
         ledger = run.path / _LEDGER
@@ -49,6 +50,8 @@ class Tracker:
     def follow(self, trials: list[Trial], unsettled: Container[str]) -> None:
         """Send what W&B lacks. `unsettled` is a live view of the slugs that have no result yet."""
         self._unsettled = unsettled
+        self._test_sets = {trial.id.test_set for trial in trials}
+        self._test_sets |= {result.id.test_set for result in self._run.manifest.trials.values()}
         for trial in trials:
             self._trials[payloads.run_id(self._sweep, trial.id)].append(trial)
             self._watcher.setdefault(trial.fit.key, trial)
@@ -69,9 +72,11 @@ class Tracker:
         if any(other.id.slug in self._unsettled for other in self._trials[run_id]):
             return
         figures: dict[str, Any] = {}
-        for other in self._trials[run_id]:
-            for identity in (other.id, other.id.scaled):
-                figures |= payloads.result_figures(self._run.manifest.trials[identity.slug])
+        for test_set in sorted(self._test_sets):  # those of earlier commands too
+            identity = trial.id._replace(test_set=test_set)
+            for slug in (identity.slug, identity.scaled.slug):
+                if result := self._run.manifest.trials.get(slug):
+                    figures |= payloads.result_figures(result)
 
         def send() -> None:
             for fit in lineage(trial.fit):
