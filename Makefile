@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow test-cluster lint
+.PHONY: setup demo test test-slow test-cluster lint bench-fidelity bench-memory bench-audit
 
 setup: .venv/installed
 
@@ -23,6 +23,9 @@ test-slow: setup
 test-cluster: setup
 	unshare --net --pid --fork --kill-child --mount-proc \
 	    bash -c 'ip link set lo up && $(BIN)/pytest -q -m cluster $(ARGS); exit $$?'
+
+bench-fidelity bench-memory bench-audit: bench-%: setup
+	$(BIN)/python benchmarks/$*.py
 
 # mypy and import-linter find the three folders under their installed name through a link.
 lint: setup

@@ -57,6 +57,8 @@ def read_sheet(file: Path, options: ReadOptions) -> Sheet:
     for role in ("image", "label"):
         if given[role] and not _matches(widest, role, given[role]):
             raise unknown("column", given[role], widest)
+    if not widest:
+        raise InputError(f"{file} is empty. Check that it is the right file.")
     raise InputError(
         f"Found no header with an image column and a label column in {file}, among: "
         f"{', '.join(widest[:20])}. Name them with --image-column and --label-column."

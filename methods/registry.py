@@ -83,6 +83,10 @@ def default_settings(cls: type[Method]) -> dict[str, Any]:
     return settings_of(cls())
 
 
+def summary_of(cls: type[Method]) -> str:
+    return (cls.__doc__ or "").strip().partition("\n")[0]
+
+
 def search_ranges(cls: Any) -> dict[str, SearchRange]:
     return {f.name: f.metadata["search"] for f in dataclasses.fields(cls) if "search" in f.metadata}
 

@@ -14,6 +14,7 @@ from uqsweep.methods.training import batch_norms, set_training
 
 Sampler = Callable[[torch.Generator], Tensor]
 _MOST_BATCH_NORM_IMAGES = 2048
+_COOLED_ABOVE = 200_000  # weights
 
 
 class Weights:
@@ -73,6 +74,15 @@ def note_if_partial(context: Context, weights: Weights) -> None:
     total = len(Weights(weights.network))
     if len(weights) < total:
         context.note(f"posterior over {len(weights):,} of {total:,} weights")
+
+
+def tempering(asked: float | str, usual: float, network: nn.Module) -> float:
+    """The value asked for, or for `auto` the usual one, cooled in proportion on a large network.
+
+    Every weight brings its own noise, so what suits a small network drowns a large one.
+    """
+    cooling = min(1.0, _COOLED_ABOVE / len(Weights(network)))
+    return usual * cooling if isinstance(asked, str) else asked
 
 
 def starting_network(context: Context) -> Network:

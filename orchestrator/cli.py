@@ -1,6 +1,7 @@
 """The `orchestrate` command. Commands import what they need, so that `--help` is instant."""
 
 import errno
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -227,6 +228,8 @@ def main() -> None:
 def exit_statuses() -> Iterator[None]:
     # A scheduler's stop signal should end Ray as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal may lack a class name's letters
     try:
         yield
     except KeyboardInterrupt:

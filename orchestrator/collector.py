@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from uqsweep.methods.registry import summary_of
 from uqsweep.orchestrator.execution import read_arrays
 from uqsweep.orchestrator.jobs import FitJob, Job, fit_of, with_ancestors
 from uqsweep.orchestrator.manifest import SearchId, TrialId, TrialResult
@@ -121,6 +122,7 @@ class Collector:
         return {
             **figures,
             "draws": int(figures["draws"]),
+            "summary": summary_of(type(trial.fit.instance)),
             "classical": trial.fit.classical,
             "fit_seconds": sum(record.seconds for record in fits),
             "predict_seconds": sum(record.seconds for record in others),

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -22,6 +23,7 @@ from uqsweep.methods.weights import (
     Weights,
     keep_batch_norm_statistics,
     starting_network,
+    tempering,
     weight_draws,
 )
 
@@ -36,7 +38,7 @@ class BayesByBackprop(Method):
 
     epochs: PositiveInt = 20
     lr: PositiveFloat = searchable(1e-3, log=(1e-4, 5e-3))
-    kl_weight: PositiveFloat = searchable(0.1, log=(0.01, 1.0))
+    kl_weight: PositiveFloat | Literal["auto"] = "auto"
     prior_precision: PositiveFloat = searchable(100.0, log=(1.0, 1000.0))
     initial_deviation: PositiveFloat = 0.003
     samples: PositiveInt = 20
@@ -48,8 +50,9 @@ class BayesByBackprop(Method):
 
     def fit(self, context: Context) -> Parts:
         weights = Weights(starting_network(context))
-        if self.kl_weight != 1:
-            context.note(f"tempered posterior, KL weight {self.kl_weight:g}")
+        kl_weight = tempering(self.kl_weight, 0.1, weights.network)
+        if kl_weight != 1:
+            context.note(f"tempered posterior, KL weight {kl_weight:.2g}")
         mean = weights.vector().requires_grad_()
         rho = torch.full_like(mean, math.log(math.expm1(self.initial_deviation))).requires_grad_()
         optimizer = torch.optim.Adam(
@@ -73,7 +76,7 @@ class BayesByBackprop(Method):
             shift=self.shift,
             lr_at=lambda step: self.lr * cosine_decay(step / steps),
             forward=forward,
-            penalty=lambda: self.kl_weight * self.kl(mean, softplus(rho)) / len(context.train),
+            penalty=lambda: kl_weight * self.kl(mean, softplus(rho)) / len(context.train),
             dropout=False,
             mean=mean,
             rho=rho,

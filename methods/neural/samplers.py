@@ -13,7 +13,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register, searchable
 from uqsweep.methods.interface import Fraction
 from uqsweep.methods.training import cosine_decay, train
-from uqsweep.methods.weights import starting_network
+from uqsweep.methods.weights import starting_network, tempering
 
 
 class Step(NamedTuple):
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class Sampler(Method):
     lr: PositiveFloat = 0.1
-    temperature: NonNegativeFloat = 0.3
+    temperature: NonNegativeFloat | Literal["auto"] = "auto"
     prior_precision: PositiveFloat = searchable(10.0, log=(1.0, 300.0))
     samples: PositiveInt = 20
     burn_in: NonNegativeInt = 4  # in epochs
@@ -60,10 +60,11 @@ class Sampler(Method):
 
     def fit(self, context: Context) -> Parts:
         network = starting_network(context)
-        if self.temperature != 1:
-            context.note(f"tempered posterior, T={self.temperature:g}")
+        temperature = tempering(self.temperature, 0.3, network)
+        if temperature != 1:
+            context.note(f"tempered posterior, T={temperature:.2g}")
         steps = context.train.steps(self.batch_size)
-        chain = Chain(self, network, len(context.train), self.burn_in * steps)
+        chain = Chain(self, network, temperature, len(context.train), self.burn_in * steps)
 
         def lr_at(step: int) -> float:
             period = self.cycle * steps
@@ -102,10 +103,16 @@ class Chain(torch.optim.Optimizer):
     """Applies a sampler's move where the training loop expects an optimiser."""
 
     def __init__(
-        self, sampler: Sampler, network: nn.Module, images: int, burn_in_steps: int
+        self,
+        sampler: Sampler,
+        network: nn.Module,
+        temperature: float,
+        images: int,
+        burn_in_steps: int,
     ) -> None:
         super().__init__(network.parameters(), {"lr": sampler.lr, "steps": 0})
         self._sampler, self._images, self._burn_in_steps = sampler, images, burn_in_steps
+        self._temperature = temperature
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -114,7 +121,7 @@ class Chain(torch.optim.Optimizer):
             if weights.grad is not None:
                 step = Step(
                     size=group["lr"],
-                    heat=sampler.temperature / self._images,
+                    heat=self._temperature / self._images,
                     nll_gradient=weights.grad,
                     gradient=weights.grad + weights * (sampler.prior_precision / self._images),
                     noise=torch.randn_like(weights),

@@ -5,7 +5,7 @@ from typing import Any
 
 from uqsweep.methods.architectures import architecture_names
 from uqsweep.methods.plugins import PluginFile, load_plugins
-from uqsweep.methods.registry import STUDY_METHODS, method_classes
+from uqsweep.methods.registry import STUDY_METHODS, method_classes, summary_of
 from uqsweep.orchestrator.terminal import say
 
 
@@ -13,8 +13,7 @@ def methods_command(plugins: list[str]) -> None:
     load_plugins([PluginFile.read(Path(file)) for file in plugins])
     classes: Any = method_classes()
     for name in dict.fromkeys([*STUDY_METHODS, *classes]):
-        summary = (classes[name].__doc__ or "").strip().partition("\n")[0]
-        say(f"{name:8} {summary}")
+        say(f"{name:8} {summary_of(classes[name])}")
         settings = " ".join(_described(field) for field in dataclasses.fields(classes[name]))
         say(textwrap.fill(settings, 100, initial_indent=" " * 9, subsequent_indent=" " * 9))
     say("\nChange one with --set METHOD.KEY=VALUE. Brackets give the range of a search.")

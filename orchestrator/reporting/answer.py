@@ -66,5 +66,6 @@ def _verdicts(evidence: Evidence, questions: list[Question]) -> Iterator[tuple[s
             words,
             f"{verdict}. Test {METRIC_NAMES[metric]} is {ours:.3f} for {challenger} and "
             f"{theirs:.3f} for {rival}, a difference of {gap.value:+.3f} ± {gap.half_width:.3f}, "
-            f"for {cost:,.1f} times the compute. Each led its kind on validation images.",
+            f"for {cost:,.{int(cost < 10)}f} times the compute. Each led its kind on validation "
+            "images.",
         )

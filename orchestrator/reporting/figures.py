@@ -156,7 +156,12 @@ def _cost(evidence: Evidence) -> Figure:
             else candidates[i].method
             for i in front
         ]
-        axes.set_title("Front: " + ", ".join(names[-5:]), loc="left", fontsize=8, wrap=True)
+        axes.set_title(
+            "Front: " + ", ".join(["…"] * (len(names) > 5) + names[-5:]),
+            loc="left",
+            fontsize=8,
+            wrap=True,
+        )
         axes.set(xscale="log", xlabel="seconds to train and predict")
         axes.set_ylabel("test accuracy" if sign > 0 else "test NLL")
         if sign < 0:
@@ -204,7 +209,9 @@ def _risk(shown: dict[Candidate, Any]) -> Figure:
     figure, (axes,) = _grid(1, 1, 3)
     for candidate, (probabilities, labels) in shown.items():
         risk = metrics.risk_curve(probabilities.max(1), probabilities.argmax(1) == labels)
-        axes.plot(np.arange(1, len(risk) + 1) / len(risk), risk, label=str(candidate))
+        coverage = np.arange(1, len(risk) + 1) / len(risk)
+        steady = coverage >= 0.05  # among the first few images, one error is a spike
+        axes.plot(coverage[steady], risk[steady], label=str(candidate))
     axes.set(xlabel="coverage: share of images kept", ylabel="risk: error rate", xlim=(0.05, 1))
     figure.legend(loc="outside right upper")
     return figure

@@ -10,6 +10,7 @@ import matplotlib
 import pandas as pd
 
 from uqsweep.data.shifts import SHIFTS
+from uqsweep.data.shortcuts import Floor
 from uqsweep.orchestrator.files import csv_text
 from uqsweep.orchestrator.reporting import evidence_tables, formats
 from uqsweep.orchestrator.reporting.aggregation import (
@@ -59,7 +60,8 @@ def write_pages(run: RunFolder) -> None:
     sections.append(Section("External test sets", tables))
     if audit:
         sections.append(Section("Data", audit_tables(audit), lines=list(audit.findings())))
-    sections.append(Section("Failures and notes", [*caveat_tables(results), *_search_tables(run)]))
+    about = [*caveat_tables(results), *_search_tables(run), *_glossary(run)]
+    sections.append(Section("Methods and failures", about))
     sections = [section for section in sections if section.tables]
 
     _write_files(run, sections)
@@ -82,7 +84,7 @@ def write_pages(run: RunFolder) -> None:
         run.write("gallery.html", _render("gallery.html.jinja", model=choice, sections=pictures))
 
 
-def _task_section(evidence: Evidence, floors: list[Any], results: pd.DataFrame) -> Section:
+def _task_section(evidence: Evidence, floors: list[Floor], results: pd.DataFrame) -> Section:
     section = Section(_TITLES[evidence.task])
     rows = unscaled(results[results["task"] == evidence.task])
     if evidence.task == "ood":
@@ -110,6 +112,12 @@ def _task_section(evidence: Evidence, floors: list[Any], results: pd.DataFrame) 
     with matplotlib.rc_context(STYLE):
         section.charts += task_charts(evidence, floors, results)
     return section
+
+
+def _glossary(run: RunFolder) -> list[Table]:
+    summaries = {trial.id.method: trial.details["summary"] for trial in run.manifest.finished}
+    cells = pd.DataFrame(sorted(summaries.items()), columns=["method", "what it is"])
+    return [Table("glossary", "The methods", cells)] if summaries else []
 
 
 def _search_tables(run: RunFolder) -> list[Table]:

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from uqsweep.data.errors import InputError, unknown
-from uqsweep.orchestrator.reporting.evidence import Candidate, Evidence
+from uqsweep.orchestrator.reporting.aggregation import PIXELS
+from uqsweep.orchestrator.reporting.evidence import Candidate, Evidence, Record
 from uqsweep.orchestrator.run_folder import RunFolder
 from uqsweep.orchestrator.terminal import duration_text
 
@@ -41,10 +42,10 @@ class Recommendation:
         )
         caveat = " With one seed, the intervals do not cover training variance."
         return (
-            f"Use {self.choice} for the {evidence.task} task. {why}. On test images, with 95% "
-            f"intervals: {figures}. It trains in {duration_text(record.detail('fit_seconds'))} and "
-            f"predicts an image in {record.predict_ms:.2g} ms."
-            + (caveat if len(record.trials) < 2 else "")
+            f"Use {self.choice} for the {evidence.task} task. {_explained(self.choice, record)} "
+            f"{why}. On test images, with 95% intervals: {figures}. It trains in "
+            f"{duration_text(record.detail('fit_seconds'))} and predicts an image in "
+            f"{record.predict_ms:.2g} ms." + (caveat if len(record.trials) < 2 else "")
         )
 
 
@@ -102,6 +103,18 @@ def evidence_for(run: RunFolder, priority: str, task: str | None) -> Evidence:
 def interval_text(evidence: Evidence, candidate: Candidate, metric: str) -> str:
     value, low, high = evidence.interval(candidate, metric)
     return f"{value:.3f}" + ("" if math.isnan(low + high) else f" [{low:.3f}, {high:.3f}]")
+
+
+def _explained(candidate: Candidate, record: Record) -> str:
+    name = record.trials[0].details["summary"].partition(":")[0].rstrip(".")
+    source = f"with the {candidate.arch} network"
+    if record.detail("classical"):
+        source = (
+            "on the pixels"
+            if candidate.arch == PIXELS
+            else f"on the {candidate.arch} network's features"
+        )
+    return f"({name}, {source}.)"
 
 
 def _limit(given: float | None) -> float:

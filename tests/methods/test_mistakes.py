@@ -17,7 +17,7 @@ SAMPLERS, SWAG, BBB, LAPLACE = (
 
 # The mistake: the file, its right text, the wrong text, and the tests that must then fail.
 MISTAKES = {
-    "no 1/N in the noise": (SAMPLERS, "sampler.temperature / self._images", "sampler.temperature", "samples_follow"),
+    "no 1/N in the noise": (SAMPLERS, "self._temperature / self._images", "self._temperature", "samples_follow"),
     "no 1/N in the prior": (SAMPLERS, "sampler.prior_precision / self._images", "sampler.prior_precision", "temperature_zero"),
     "h/2 and h mixed": (SAMPLERS, "sqrt(2 * step.size * step.heat)", "sqrt(step.size * step.heat)", "test_sgld_has"),
     "variance for deviation": (SAMPLERS, "math.sqrt(2 * step.size * step.heat)", "(2 * step.size * step.heat)", "test_sgld_has"),

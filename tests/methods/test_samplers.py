@@ -6,6 +6,7 @@ from support.known_models import Regression
 from uqsweep.methods.diagnostics import effective_sample_size, split_rhat
 from uqsweep.methods.neural.samplers import Chain, Step
 from uqsweep.methods.registry import create
+from uqsweep.methods.weights import tempering
 
 N, T, A = 50, 0.4, 2.0
 
@@ -66,9 +67,9 @@ def test_samples_follow_bayesian_linear_regressions_posterior(name, lr):
 def test_at_temperature_zero_a_sampler_is_sgd(name, momentum):
     sampled, descended = (torch.nn.Linear(3, 1) for _ in range(2))
     descended.load_state_dict(sampled.state_dict())
-    sampler = create(name, {"temperature": 0, "lr": 0.05, "prior_precision": 5})
+    sampler = create(name, {"lr": 0.05, "prior_precision": 5})
     sgd = torch.optim.SGD(descended.parameters(), 0.05, momentum, weight_decay=5 / N)
-    for network, optimizer in ((sampled, Chain(sampler, sampled, N, 0)), (descended, sgd)):
+    for network, optimizer in ((sampled, Chain(sampler, sampled, 0, N, 0)), (descended, sgd)):
         for _ in range(5):
             optimizer.zero_grad()
             network(torch.ones(3)).square().backward()
@@ -83,6 +84,13 @@ def test_the_step_size_falls_through_each_cycle_after_burn_in(monkeypatch):
     Regression(outputs=1).fit(create("sgld", settings))
     cycle = [1, 0.853553, 0.5, 0.146447]
     assert sizes == pytest.approx(cycle[2:] + cycle + cycle, abs=1e-6)
+
+
+def test_a_large_network_is_cooled_unless_the_temperature_is_given():
+    small, large = (torch.nn.Linear(1000, outputs, bias=False) for outputs in (100, 2000))
+    assert tempering("auto", 0.3, small) == 0.3
+    assert tempering("auto", 0.3, large) == pytest.approx(0.03)
+    assert tempering(1.0, 0.3, large) == 1
 
 
 def test_diagnostics_of_an_autoregressive_chain_and_of_a_drifting_one():

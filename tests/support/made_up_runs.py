@@ -42,7 +42,7 @@ def made_up_run(path, methods, seeds=1, count=400):
                     fit="0",
                     recipe={},
                     predictions=f"predictions/{trial.slug}.parquet",
-                    details=costs | {"draws": 1, "classical": arch == "pixels", "notes": ""},
+                    details=costs | {"draws": 1, "classical": arch == "pixels", "summary": ""},
                     scores=score("multiclass", table, []),
                 )
     run.write("groups.parquet", images.assign(group=images["image"], test_set="test").to_parquet())

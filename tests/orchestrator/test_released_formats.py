@@ -1,0 +1,46 @@
+"""Run folders and models of every released format still open, whole. Never remake these files."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from support.running import orchestrate, results
+
+from uqsweep.data.sources import list_source
+from uqsweep.orchestrator import api
+
+RELEASED = sorted((Path(__file__).parents[1] / "released").glob("format-*.zip"))
+
+
+@pytest.fixture(params=RELEASED, ids=lambda file: file.stem)
+def released(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path)
+    return tmp_path
+
+
+def test_a_run_folder_reports_the_same_rows_and_resumes_without_work(released):
+    run, before = released / "run", results(released / "run")
+    assert orchestrate("report", run).code == 0
+    pd.testing.assert_frame_equal(results(run)[before.columns], before)
+    again = ["--config", run / "config.yaml", "--store", run / "store", "--dry-run"]
+    for out in (run, released / "new"):
+        assert "0 jobs are left" in orchestrate("sweep", *again, "--out", out).output
+
+
+def test_a_model_and_new_exports_predict_what_their_trials_did(released):
+    rows, digits = results(released / "run").query("threshold == 0.5"), list_source("digits")
+    models = [(released / "model", rows.query("method == 'rf' and arch == 'pixels'").iloc[1])]
+    for _, row in rows.query("variant == 'base' and arch == 'small'").iterrows():
+        models.append((released / row["method"], row))
+        api.export(
+            released / "run", models[-1][0], method=row["method"], arch="small", calibrated=False
+        )
+    for model, row in models:
+        expected = pd.read_parquet(released / "run" / row["predictions"]).head(20)
+        for name in expected["image"]:
+            Image.fromarray(digits.read(name)).save(released / f"{name}.png")
+        found = api.predict(model, [released / f"{name}.png" for name in expected["image"]])
+        np.testing.assert_allclose(found["p:8"], expected["p:8"], atol=1e-4)
