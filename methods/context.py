@@ -1,7 +1,7 @@
 """What a method is given to fit with."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from uqsweep.methods import parts
 from uqsweep.methods.images import Images
-from uqsweep.methods.interface import Diverged, Method
+from uqsweep.methods.interface import Diverged, Method, Parts
 from uqsweep.methods.network import Network, Problem, build_network
 from uqsweep.methods.randomness import derived_seed
 from uqsweep.methods.state import State, on_device
@@ -28,6 +28,18 @@ class Shelf(Protocol):
         """Store a file and return the name to read it by."""
 
     def read(self, file: str) -> bytes: ...
+    def stage(self, compute: Callable[[], Parts]) -> None:
+        """Keep the parts from a long first step, which an interrupted fit then does not repeat.
+
+        For fits that have no `epochs`.
+        """
+        if checkpoint := self.shelf.load_checkpoint():
+            self.files, self.notes = checkpoint["files"], checkpoint["notes"]
+            return
+        for name, part in compute().items():
+            self.keep(name, part)
+        self.shelf.save_checkpoint({"files": self.files, "notes": self.notes})
+
     def report(self, curve: Curve) -> None: ...
     def checkpoint_due(self) -> bool: ...
     def save_checkpoint(self, checkpoint: dict[str, Any]) -> None: ...
@@ -87,6 +99,18 @@ class Context:
                     {"epoch": epoch + 1, "files": self.files, "curve": self.curve, "state": state}
                 )
         torch.manual_seed(derived_seed(self.seed, "after the epochs"))
+
+    def stage(self, compute: Callable[[], Parts]) -> None:
+        """Keep the parts from a long first step, which an interrupted fit then does not repeat.
+
+        For fits that have no `epochs`.
+        """
+        if checkpoint := self.shelf.load_checkpoint():
+            self.files, self.notes = checkpoint["files"], checkpoint["notes"]
+            return
+        for name, part in compute().items():
+            self.keep(name, part)
+        self.shelf.save_checkpoint({"files": self.files, "notes": self.notes})
 
     def report(self, **figures: float) -> None:
         """Record one epoch's figures. Fails the fit if they show that it diverged."""

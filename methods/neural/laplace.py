@@ -46,24 +46,26 @@ class Laplace(Method):
         return [Parent("sgd")]
 
     def fit(self, context: Context) -> Parts:
-        network: Any = context.parents[0].network()
         with exact_float32(), sdpa_kernel(SDPBackend.MATH):
-            # laplace-torch flattens weights with `view`, which the faster layout does not allow.
-            network.to(memory_format=torch.contiguous_format)
-            weights, curvature = self.curvature(context, network)
-            network.to(memory_format=torch.channels_last)
-            outputs = partial(
-                _validation_outputs, context, weights, self.offsets(weights, curvature)
-            )
-            precision = self.prior_precision or tuned_precision(context, outputs)
-        return {
-            "curvature": curvature,
-            "prior": {"precision": precision, "over": [*weights.tensors]},
-        }
+            context.stage(partial(self._curvature_parts, context))
+            if self.prior_precision:
+                return {"precision": self.prior_precision}
+            weights = Weights(context.parents[0].network(), context.kept("over")).freeze_the_rest()
+            offsets = self.offsets(weights, context.kept("curvature"))
+            outputs = partial(_validation_outputs, context, weights, offsets)
+            return {"precision": tuned_precision(context, outputs)}
+
+    def _curvature_parts(self, context: Context) -> Parts:
+        network: Any = context.parents[0].network()
+        # laplace-torch flattens weights with `view`, which the faster layout does not allow.
+        weights, curvature = self.curvature(
+            context, network.to(memory_format=torch.contiguous_format)
+        )
+        return {"curvature": curvature, "over": list(weights.tensors)}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
-        prior = state["prior"]
-        weights = Weights(state.parents[0].network(), prior["over"]).freeze_the_rest()
+        precision = state["precision"]
+        weights = Weights(state.parents[0].network(), state["over"]).freeze_the_rest()
         offsets = self.offsets(weights, state["curvature"])
 
         def log_probabilities(offset: dict[str, Tensor], sign: int, images: Tensor) -> Tensor:
@@ -73,7 +75,7 @@ class Laplace(Method):
         # Draws come in pairs ±δ, so that their mean is exactly the trained network.
         for sample in range(self.samples):
             if sample % 2 == 0:
-                offset = weights.split(offsets(prior["precision"], generator(seed, sample)))
+                offset = weights.split(offsets(precision, generator(seed, sample)))
             yield Draw(partial(log_probabilities, offset, (-1) ** sample))
 
     def effort(self) -> float:

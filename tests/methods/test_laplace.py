@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def covariance_of(monkeypatch):
     def covariance(name, context, noise_size=None, **settings):
         method = create(name, {"prior_precision": PRIOR, **settings})
         state = run_fit(method, context)
-        weights = Weights(context.parents[0].network(), state["prior"]["over"])
+        weights = Weights(context.parents[0].network(), state["over"])
         offsets = method.offsets(weights, state["curvature"])
         basis = iter(torch.eye(noise_size or len(weights)))
         monkeypatch.setattr(laplace, "normal_like", lambda like, source: next(basis))
@@ -125,6 +126,15 @@ def test_the_prior_is_wide_when_validation_shows_overconfidence_and_narrow_when_
 
     def tuned(labels):
         context = classification_context(network, pictures(40), as_images(inputs._pixels, labels))
-        return run_fit(create("dl", {}), context)["prior"]["precision"]
+        return run_fit(create("dl", {}), context)["precision"]
 
     assert tuned((agreeing + np.arange(60) % 3) % 3) < 1 < 1000 < tuned(agreeing)
+
+
+def test_an_interrupted_fit_does_not_repeat_its_curvature(network, monkeypatch):
+    method, first = create("ll", {"max_weights": 27}), classification_context(network, pictures(40))
+    expected = run_fit(method, first)["precision"]
+    monkeypatch.setattr(type(method), "curvature", lambda *_: pytest.fail("computed again"))
+    resumed = replace(first, files={}, notes=[])
+    assert run_fit(method, resumed)["precision"] == expected
+    assert resumed.notes == ["posterior over 27 of 51 weights"]

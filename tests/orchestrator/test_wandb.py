@@ -1,15 +1,16 @@
 """The real wandb client against a stand-in server."""
 
 import json
+import threading
 
 import pytest
 from support import faulty_plugin_file
 from support.pictures import write_class_folders
 from support.planning import run_folder_without_ray
-from support.running import results, sweep
+from support.running import results, sweep, wait_until
 from support.wandb_server import API_KEY, WandbServer
 
-from uqsweep.orchestrator.tracker import client
+from uqsweep.orchestrator.tracker import client, outbox
 
 
 @pytest.fixture
@@ -88,3 +89,24 @@ def test_an_outage_fails_no_trial_and_what_was_missed_is_sent_later(
     run_folder_without_ray(pictures, tmp_path / "run")
     assert epochs(server, "multiclass sgd small seed 0") == [1, 2, 3, 4, 5]
     assert "accuracy" in server.summaries[server.run_named("multiclass sgd small seed 0")]
+
+
+def test_trials_go_on_through_an_outage_and_are_sent_when_it_ends(
+    server, pictures, tmp_path, monkeypatch, shared_ray
+):
+    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 2.0)
+    monkeypatch.setattr(outbox, "RETRY_SECONDS", 0.2)
+    server.outage, run = 503, tmp_path / "run"
+
+    def recover_once_a_trial_has_finished():
+        wait_until(lambda: server.refused and list(run.glob("predictions/*.parquet")))
+        monkeypatch.setattr(client, "TIMEOUT_SECONDS", 60.0)
+        server.outage = None
+
+    recovery = threading.Thread(target=recover_once_a_trial_has_finished)
+    recovery.start()
+    outcome = sweep(pictures, run, "--methods", "sgd", "--seeds", "2")
+    recovery.join()
+    assert outcome.code == 0
+    for seed in (0, 1):
+        assert epochs(server, f"multiclass sgd small seed {seed}") == [1, 2, 3, 4, 5]
