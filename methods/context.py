@@ -28,18 +28,6 @@ class Shelf(Protocol):
         """Store a file and return the name to read it by."""
 
     def read(self, file: str) -> bytes: ...
-    def stage(self, compute: Callable[[], Parts]) -> None:
-        """Keep the parts from a long first step, which an interrupted fit then does not repeat.
-
-        For fits that have no `epochs`.
-        """
-        if checkpoint := self.shelf.load_checkpoint():
-            self.files, self.notes = checkpoint["files"], checkpoint["notes"]
-            return
-        for name, part in compute().items():
-            self.keep(name, part)
-        self.shelf.save_checkpoint({"files": self.files, "notes": self.notes})
-
     def report(self, curve: Curve) -> None: ...
     def checkpoint_due(self) -> bool: ...
     def save_checkpoint(self, checkpoint: dict[str, Any]) -> None: ...

@@ -37,10 +37,11 @@ class Scored(NamedTuple):
 
     @classmethod
     def of(cls, table: pd.DataFrame, part: str) -> "Scored":
-        rows = table[table["split"] == part]
-        classes = classes_of(table)
-        probabilities = rows[[f"p:{name}" for name in classes]].to_numpy()
-        return cls(probabilities, pd.Index(classes).get_indexer(rows["label"]))
+        chosen, classes = np.asarray(table["split"].array == part), classes_of(table)
+        probabilities = np.column_stack([table[f"p:{name}"].to_numpy()[chosen] for name in classes])
+        codes, names = table["label"].array.factorize()
+        numbers = np.array([classes.index(name) if name in classes else -1 for name in names])
+        return cls(probabilities, numbers[codes[chosen]])
 
     @property
     def known(self) -> "Scored":
