@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from rich.console import Group
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
@@ -79,7 +80,7 @@ class Display:
         if self._live:
             running = [Text(f"  {line}", "dim") for line in status.running[:8]]
             self._live.update(
-                Group(ProgressBar(1, status.fraction, 50), Text(str(status)), *running)
+                Group(Padding(ProgressBar(1, status.fraction, 50), 0), Text(str(status)), *running)
             )
         elif time.monotonic() - self._last_line >= _PLAIN_LINE_SECONDS:
             self._last_line = time.monotonic()

@@ -46,7 +46,7 @@ def transition(energy: Energy, position: Tensor, size: float, steps: int) -> tup
 @register("hmc")
 @dataclass(frozen=True)
 class Hmc(Method):
-    """Hamiltonian Monte Carlo on sgd's last layer, or on all weights of a tiny network."""
+    """Hamiltonian Monte Carlo: on sgd's last layer, or on all weights of a tiny network."""
 
     over: Literal["last_layer", "all"] = "last_layer"
     prior_precision: PositiveFloat = searchable(10.0, log=(0.1, 300.0))
