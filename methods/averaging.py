@@ -1,5 +1,6 @@
 """The model average over a method's draws, written once for all methods."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from uqsweep.methods.images import FeatureRows, Images
 from uqsweep.methods.interface import Diverged, Draw
 
 _TRACED_IMAGES = 256
+_MOST_ROWS_AT_ONCE = 2**22  # draws × images
 
 
 @dataclass(frozen=True)
@@ -26,17 +28,14 @@ class Prediction:
 
 @torch.no_grad()
 def average(draws: Iterable[Draw], images: Images | FeatureRows) -> Prediction:
-    """Average probabilities, never logits, with one draw in memory at a time."""
+    """Average probabilities, never logits."""
     total_weight, count = 0.0, 0
     mixture = entropy = torch.zeros((), dtype=torch.float64)
-    chains, stage, staged = defaultdict(list), None, images
+    chains = defaultdict(list)
     traced = np.unique(np.linspace(0, len(images) - 1, _TRACED_IMAGES).astype(int))
     with exact_float32():
-        for draw in draws:
-            if draw.shared and draw.shared is not stage:
-                stage = draw.shared
-                staged = FeatureRows(torch.cat([stage(batch) for batch, _ in images.batches()]))
-            probabilities = _probabilities(draw, staged if draw.shared else images)
+        for draw, outputs in _evaluated(draws, images):
+            probabilities = _probabilities(draw, outputs, len(images))
             mixture = mixture + draw.weight * probabilities
             entropy = entropy + draw.weight * torch.special.entr(probabilities).sum(-1)
             total_weight, count = total_weight + draw.weight, count + 1
@@ -51,12 +50,25 @@ def average(draws: Iterable[Draw], images: Images | FeatureRows) -> Prediction:
     return Prediction(mean, (entropy / total_weight).numpy(), count, traces)
 
 
-def _probabilities(draw: Draw, images: Images | FeatureRows) -> Tensor:
-    outputs = torch.cat([draw.log_probabilities(batch) for batch, _ in images.batches()])
+def _evaluated(
+    draws: Iterable[Draw], images: Images | FeatureRows
+) -> Iterator[tuple[Draw, Tensor]]:
+    """Draws with their outputs: one at a time, or many at once if they share a first stage."""
+    for stage, alike in itertools.groupby(draws, key=lambda draw: draw.shared):
+        at_once = max(1, _MOST_ROWS_AT_ONCE // len(images)) if stage else 1
+        while together := list(itertools.islice(alike, at_once)):
+            outputs = []
+            for batch, _ in images.batches():
+                inputs = stage(batch) if stage else batch
+                outputs.append([draw.log_probabilities(inputs) for draw in together])
+            yield from zip(together, map(torch.cat, zip(*outputs, strict=True)), strict=True)
+
+
+def _probabilities(draw: Draw, outputs: Tensor, images: int) -> Tensor:
     probabilities = outputs.cpu().double().exp()
     if probabilities.isnan().any():
         raise Diverged("a draw's probabilities are not numbers")
-    if probabilities.ndim != 2 or len(probabilities) != len(images) or draw.weight < 0:
+    if probabilities.ndim != 2 or len(probabilities) != images or draw.weight < 0:
         raise ValueError("a draw must give one row an image, and have no negative weight")
     sums = probabilities.sum(-1, keepdim=True)
     if (sums - 1).abs().max() > 1e-3:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from uqsweep.methods.averaging import average
 from uqsweep.methods.context import Curve, run_fit
 from uqsweep.methods.images import Images
-from uqsweep.methods.interface import Method
+from uqsweep.methods.interface import Draw, Method
 from uqsweep.methods.local import LocalFits, MemoryShelf, predict
 from uqsweep.methods.network import Problem
 from uqsweep.methods.parts import StoredParts
@@ -79,6 +80,17 @@ def _independent_of_batch(trial: _Trial) -> Iterator[str]:
             yield "a prediction depends on its batch, or on noise that the seed does not fix"
 
 
+def _batches_of_draws_change_nothing(trial: _Trial) -> Iterator[str]:
+    def alone(draw: Draw) -> Draw:
+        stage = draw.shared or (lambda images: images)
+        return Draw(lambda images: draw.log_probabilities(stage(images)), draw.weight)
+
+    if not trial.method.classical:
+        one_by_one = average(map(alone, trial.state.draws(0)), trial.images).probabilities
+        if np.abs(one_by_one - trial.probabilities).max() > 1e-4:
+            yield "making a draw changes earlier ones with a shared stage; give each its own values"
+
+
 def _survives_saving(trial: _Trial) -> Iterator[str]:
     def reloaded(state: State) -> State:
         assert isinstance(state.parts, StoredParts)
@@ -136,6 +148,7 @@ _CHECKS = (
     _one_column_a_class,
     _better_than_chance,
     _independent_of_batch,
+    _batches_of_draws_change_nothing,
     _survives_saving,
     _same_seed_same_result,
     _resumes_exactly,

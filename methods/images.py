@@ -25,6 +25,7 @@ class Images:
         # Equal for images of one patient or copies of one picture.
         self.groups = np.arange(len(rows)) if groups is None else groups
         self._pixels, self._rows, self._channels, self._device = pixels, rows, channels, device
+        self._luma = torch.tensor(_LUMA, device=device)
         self._resident: Tensor | None = None
 
     def __len__(self) -> int:
@@ -70,7 +71,7 @@ class Images:
             pixels = torch.from_numpy(self._pixels[rows]).to(self._device)
         images = pixels.float()
         if images.shape[-1] > self._channels:
-            images = (images * images.new_tensor(_LUMA)).sum(-1, keepdim=True).round()
+            images = (images * self._luma).sum(-1, keepdim=True).round()
         return (images / 255).permute(0, 3, 1, 2).expand(-1, self._channels, -1, -1)
 
     def _upload_if_small(self) -> None:

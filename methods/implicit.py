@@ -17,6 +17,7 @@ from torch.func import jacfwd, jvp, vjp
 from torch.nn.functional import elu
 
 Function = Callable[[Tensor], Tensor]
+_SQUARINGS = 10
 
 
 class MatrixGenerator(nn.Module):
@@ -72,10 +73,20 @@ def weakest_direction(generate: Function, latent: Tensor, start: Tensor, iterati
         # The first column is the direction again, up to its sign.
         first = image * (basis[:, 0] @ direction)
         images = torch.stack([first, *(push(column.contiguous()) for column in basis.T[1:])])
-        mix = torch.linalg.eigh((images @ images.T).double())[1][:, 0].to(basis)
+        mix = _least_eigenvector((images @ images.T).double()).to(basis)
         previous = [basis[:, 1:] @ mix[1:]]
         direction, image = basis @ mix, mix @ images
     return direction
+
+
+def _least_eigenvector(gram: Tensor) -> Tensor:
+    """By inverse iteration, because `eigh` makes the host wait for a GPU."""
+    ridge = 1e-6 * gram.trace() * torch.eye(len(gram), device=gram.device)
+    power = torch.linalg.inv_ex(gram + ridge)[0]
+    for _ in range(_SQUARINGS):
+        power = (power / power.trace()).matrix_power(2)
+    vector = power[:, power.diagonal().argmax()[None]][:, 0]
+    return vector / vector.norm()
 
 
 def _constant(weights: int, size: int, sigma: float) -> float:

@@ -34,8 +34,8 @@ class Draw(NamedTuple):
     log_probabilities: Callable[[Tensor], Tensor]
     weight: float = 1.0  # relative to the other draws
     chain: int | None = None  # set by samplers, for their diagnostics
-    # A first stage whose output `log_probabilities` takes in place of the images. It runs once
-    # for all consecutive draws that hold the same function.
+    # A first stage whose output `log_probabilities` takes in place of the images. Consecutive
+    # draws that hold the same one run as a batch, so asking for a later draw must not change them.
     shared: Callable[[Tensor], Tensor] | None = None
 
 
@@ -66,7 +66,7 @@ class Method(ABC):
 
     @abstractmethod
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
-        """Yield lazily. A draw need only stay valid until the next one is asked for."""
+        """Yield lazily. A draw with no `shared` stage need only last until the next is made."""
 
     def earliest_stop(self) -> int | None:
         """The epoch from which a search may prune by validation NLL; None if never."""

@@ -35,9 +35,14 @@ class JobGraph(Generic[Lane]):
     def ready(self) -> dict[Lane, int]:
         return {lane: len(queue) for lane, queue in self._ready.items() if queue}
 
-    def enqueue(self, job: Job, lane: Lane | None = None) -> None:
-        queue = self._ready[lane or self._lane_of(job)]
-        heapq.heappush(queue, (-self._path[job.key], job.key))
+    def enqueue(self, job: Job) -> None:
+        heapq.heappush(self._ready[self._lane_of(job)], (-self._path[job.key], job.key))
+
+    def reassign_lanes(self) -> None:
+        keys = [key for queue in self._ready.values() for _, key in queue]
+        self._ready.clear()
+        for key in keys:
+            self.enqueue(self.unsettled[key])
 
     def take(self, lane: Lane) -> Job | None:
         queue = self._ready[lane]

@@ -15,7 +15,7 @@ from uqsweep.methods.network import Problem, count_weights
 from uqsweep.orchestrator.jobs import FitJob, Job, fit_of
 from uqsweep.orchestrator.store import Store
 
-GPU_SHARE = 0.25
+_UNMEASURED_SHARE = 0.25
 _SMALL_WEIGHTS, _SMALL_IMAGE = 5_000_000, 128
 _MOST_CPU_WORKERS = 8
 
@@ -68,7 +68,7 @@ class Capacity:
             return Request(1 if self.gpus else self._threads(2e9))
         small = weights_of(problem) <= _SMALL_WEIGHTS and problem.size <= _SMALL_IMAGE
         if self.gpus:
-            return Request(1, GPU_SHARE if small else 1.0)
+            return Request(1, _UNMEASURED_SHARE if small else 1.0)
         return Request(self._threads(2e9 if small else 10e9))
 
     def _threads(self, memory_needed: float) -> int:

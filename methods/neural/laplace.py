@@ -68,15 +68,18 @@ class Laplace(Method):
         weights = Weights(state.parents[0].network(), state["over"]).freeze_the_rest()
         offsets = self.offsets(weights, state["curvature"])
 
-        def log_probabilities(offset: dict[str, Tensor], sign: int, images: Tensor) -> Tensor:
-            logits, change = linearised(weights, offset, images)
+        def log_probabilities(sign: int, logits_and_change: Tensor) -> Tensor:
+            logits, change = logits_and_change
             return (logits + sign * change).log_softmax(-1)
+
+        def both(offset: dict[str, Tensor], images: Tensor) -> Tensor:
+            return torch.stack(linearised(weights, offset, images))
 
         # Draws come in pairs ±δ, so that their mean is exactly the trained network.
         for sample in range(self.samples):
             if sample % 2 == 0:
-                offset = weights.split(offsets(precision, generator(seed, sample)))
-            yield Draw(partial(log_probabilities, offset, (-1) ** sample))
+                pair = partial(both, weights.split(offsets(precision, generator(seed, sample))))
+            yield Draw(partial(log_probabilities, (-1) ** sample), shared=pair)
 
     def effort(self) -> float:
         return 15.0

@@ -1,6 +1,7 @@
 """Monte Carlo dropout (Gal and Ghahramani 2016)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register
-from uqsweep.methods.network import dropout_layers
+from uqsweep.methods.network import Network, dropout_layers
 from uqsweep.methods.randomness import generator
 
 
@@ -32,17 +33,49 @@ class McDropout(Method):
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
         # The network stays in evaluation mode, which freezes BatchNorm; hooks do the dropping.
         network = state.parents[0].network()
+        shape = (2, state.problem.channels, state.problem.size, state.problem.size)
+        probe = torch.rand(shape, generator=generator("probe")).to(state.device)
+        trunk, rest = split_at_dropout(network, probe)
+
+        def log_probabilities(sample: int, inputs: Tensor) -> Tensor:
+            with ExitStack() as hooks:
+                for position, layer in enumerate(dropout_layers(rest)):
+                    mask = partial(_masked, (seed, sample, position))
+                    hooks.enter_context(layer.register_forward_hook(mask))
+                return rest(inputs).log_softmax(-1)
+
         for sample in range(self.samples):
-            hooks = [
-                layer.register_forward_hook(partial(_masked, (seed, sample, position)))
-                for position, layer in enumerate(dropout_layers(network))
-            ]
-            yield Draw(network.log_probabilities)
-            for hook in hooks:
-                hook.remove()
+            yield Draw(partial(log_probabilities, sample), shared=trunk)
 
     def stored_values(self, weights: int) -> float:
         return 0.0
+
+
+@torch.no_grad()
+def split_at_dropout(
+    network: Network, probe: Tensor
+) -> tuple[Callable[[Tensor], Tensor] | None, nn.Module]:
+    """The part before any dropout, which all masks share, and the rest.
+
+    A network whose dropout is not in its closing run of layers stays whole.
+    """
+    if not (layers := dropout_layers(network)):
+        return None, network
+    holder = next(module for module in network.modules() if layers[0] in module.children())
+    run = list(holder) if isinstance(holder, nn.Sequential) else [layers[0]]
+    rest = nn.Sequential(*run[run.index(layers[0]) :], nn.Flatten(), network.head)
+
+    def trunk(images: Tensor) -> Tensor:
+        seen: list[Tensor] = []
+        with layers[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone())):
+            network(images)
+        return seen[0]
+
+    try:
+        closes = dropout_layers(rest) == layers and torch.equal(rest(trunk(probe)), network(probe))
+    except (RuntimeError, IndexError):  # the shapes do not fit, or that dropout never runs
+        closes = False
+    return (trunk, rest) if closes else (None, network)
 
 
 def _masked(purpose: tuple[int, ...], layer: Any, _inputs: Any, output: Tensor) -> Tensor:

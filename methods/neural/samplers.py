@@ -24,6 +24,8 @@ from uqsweep.methods.interface import Fraction
 from uqsweep.methods.training import cosine_decay, train
 from uqsweep.methods.weights import starting_network, tempering
 
+_BLOCK = 2**23  # weights moved at once, which bounds the memory of a step
+
 
 class Step(NamedTuple):
     size: float  # h
@@ -49,7 +51,7 @@ class Sampler(Method):
 
     @abstractmethod
     def move(self, step: Step, memory: dict[str, Any]) -> Tensor:
-        """The change to one tensor of weights. `memory` is that tensor's own, between steps."""
+        """The change to one block of weights. `memory` is that block's own, between steps."""
 
     @property
     def epochs(self) -> int:
@@ -100,7 +102,11 @@ class Sampler(Method):
 
 
 class Chain(torch.optim.Optimizer):
-    """Applies a sampler's move where the training loop expects an optimiser."""
+    """Applies a sampler's move where the training loop expects an optimiser.
+
+    The network's weights and gradients become views of two vectors, so that a step takes a few
+    kernels however many layers there are.
+    """
 
     def __init__(
         self,
@@ -110,24 +116,34 @@ class Chain(torch.optim.Optimizer):
         images: int,
         burn_in_steps: int,
     ) -> None:
-        super().__init__(network.parameters(), {"lr": sampler.lr, "steps": 0})
+        tensors = [tensor for tensor in network.parameters() if tensor.requires_grad]
+        sizes = [tensor.numel() for tensor in tensors]
+        weights, self._gradients = (tensors[0].new_zeros(sum(sizes)) for _ in range(2))
+        pieces = zip(tensors, weights.split(sizes), self._gradients.split(sizes), strict=True)
+        for tensor, values, gradient in pieces:
+            layout = tensor.shape, tensor.stride()
+            tensor.data = values.as_strided(*layout).copy_(tensor.detach())
+            tensor.grad = gradient.as_strided(*layout)
+        super().__init__(weights.split(_BLOCK), {"lr": sampler.lr, "steps": 0})
         self._sampler, self._images, self._burn_in_steps = sampler, images, burn_in_steps
         self._temperature = temperature
+
+    def zero_grad(self, set_to_none: bool = False) -> None:
+        self._gradients.zero_()
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         sampler, group = self._sampler, self.param_groups[0]
-        for weights in group["params"]:
-            if weights.grad is not None:
-                step = Step(
-                    size=group["lr"],
-                    heat=self._temperature / self._images,
-                    nll_gradient=weights.grad,
-                    gradient=weights.grad + weights * (sampler.prior_precision / self._images),
-                    noise=torch.randn_like(weights),
-                    burning_in=group["steps"] < self._burn_in_steps,
-                )
-                weights += sampler.move(step, self.state[weights])
+        for weights, gradient in zip(group["params"], self._gradients.split(_BLOCK), strict=True):
+            step = Step(
+                size=group["lr"],
+                heat=self._temperature / self._images,
+                nll_gradient=gradient,
+                gradient=gradient.add(weights, alpha=sampler.prior_precision / self._images),
+                noise=torch.randn_like(weights),
+                burning_in=group["steps"] < self._burn_in_steps,
+            )
+            weights += sampler.move(step, self.state[weights])
         group["steps"] += 1
 
 

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from uqsweep.methods import Context, Draw, Method, Parts, State, register, searchable
 from uqsweep.methods.interface import Fraction
 from uqsweep.methods.network import Network
-from uqsweep.methods.training import one_cycle, train
+from uqsweep.methods.training import in_mixed_precision, one_cycle, train
 
 
 @register("sgd")
@@ -29,7 +29,7 @@ class Sgd(Method):
 
     def optimise(self, context: Context, network: Network) -> Network:
         optimizer = torch.optim.SGD(
-            network.parameters(), momentum=self.momentum, weight_decay=self.weight_decay
+            network.parameters(), momentum=self.momentum, weight_decay=self.weight_decay, fused=True
         )
         steps = self.epochs * context.train.steps(self.batch_size)
         for _ in train(
@@ -40,6 +40,7 @@ class Sgd(Method):
             batch_size=self.batch_size,
             shift=self.shift,
             lr_at=one_cycle(self.lr * context.problem.lr_scale, steps),
+            forward=in_mixed_precision(network, context.device),
         ):
             pass
         return network.eval()

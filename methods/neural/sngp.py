@@ -33,9 +33,10 @@ class BoundedNorm(nn.Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         matrix = weight.flatten(1)
-        if self.training:
-            self.direction = normalize((matrix @ self.direction) @ matrix, dim=0).detach()
-        return weight * (self.bound / (matrix @ self.direction).norm().clamp(min=self.bound))
+        with torch.autocast(weight.device.type, enabled=False):
+            if self.training:
+                self.direction = normalize((matrix @ self.direction) @ matrix, dim=0).detach()
+            return weight * (self.bound / (matrix @ self.direction).norm().clamp(min=self.bound))
 
 
 class GaussianProcessHead(nn.Module):

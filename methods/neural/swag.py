@@ -20,7 +20,7 @@ from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, registe
 from uqsweep.methods.interface import Fraction
 from uqsweep.methods.neural.ensembles import Ensemble
 from uqsweep.methods.randomness import normal_like
-from uqsweep.methods.training import train
+from uqsweep.methods.training import in_mixed_precision, train
 from uqsweep.methods.weights import Weights, keep_batch_norm_statistics, weight_draws
 
 Reader = Callable[[str], dict[str, Tensor]]
@@ -50,21 +50,24 @@ class Swag(Method):
         return range(max(1, self.epochs - self.rank), self.epochs)
 
     def fit(self, context: Context) -> Parts:
-        weights = Weights(context.parents[0].network())
+        network = context.parents[0].network()
+        weights = Weights(network)
         optimizer = torch.optim.SGD(
-            weights.network.parameters(),
+            network.parameters(),
             lr=self.lr * context.problem.lr_scale,
             momentum=self.momentum,
             weight_decay=self.weight_decay,
+            fused=True,
         )
         mean, squares = (torch.zeros_like(weights.vector()) for _ in range(2))
         for epoch in train(
             context,
-            weights.network,
+            network,
             optimizer,
             epochs=self.epochs,
             batch_size=self.batch_size,
             shift=self.shift,
+            forward=in_mixed_precision(network, context.device),
             mean=mean,
             squares=squares,
         ):

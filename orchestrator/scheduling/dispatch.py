@@ -11,9 +11,10 @@ from ray.exceptions import RayError, RayTaskError
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.graph import JobGraph
 from uqsweep.orchestrator.jobs import Job
-from uqsweep.orchestrator.resources import Capacity, Request
+from uqsweep.orchestrator.packing import Packing
+from uqsweep.orchestrator.resources import Capacity
 from uqsweep.orchestrator.scheduling.capacity import cluster_capacity
-from uqsweep.orchestrator.scheduling.workers import Pool, Worker
+from uqsweep.orchestrator.scheduling.workers import Outcome, Pool, Worker
 from uqsweep.orchestrator.store import Failure
 from uqsweep.orchestrator.workspace import Workspace
 
@@ -32,7 +33,8 @@ class Dispatcher:
     def __init__(
         self, jobs: Mapping[str, Job], workspace: Workspace, capacity: Capacity, observer: Observer
     ) -> None:
-        self._graph = JobGraph(jobs, capacity.request_for)
+        self._packing = Packing(capacity)
+        self._graph = JobGraph(jobs, self._packing.request_for)
         capacity.require(map(capacity.request_for, jobs.values()))
         self._pool, self._capacity = Pool(workspace), capacity
         self._last_able = self._last_count = time.monotonic()
@@ -73,31 +75,30 @@ class Dispatcher:
     def _collect(self, worker: Worker, call: ray.ObjectRef) -> None:
         job = worker.job
         worker.rest()
-        try:
-            failure = ray.get(call)
-        except RayError as error:
-            if job is None:
-                self._start_failed(worker, error)
-                return
-            failure = Failure(
-                kind="worker lost",
-                error=type(error).__name__,
-                message="its worker died on every attempt, which usually means too little memory",
-                traceback=str(error),
-            )
         if job is None:
-            self._failed_starts = 0
-        elif failure is None:
+            self._collect_start(worker, call)
+            return
+        failure, peak = _outcome(call)
+        if failure and failure.kind == "gpu memory":
+            peak = 1.0
+        if peak and self._packing.observe(job, peak):
+            self._graph.reassign_lanes()
+        if failure:
+            self._retry_or_fail(worker, job, failure)
+        else:
             self._graph.finish(job)
             self._observer.finished(job)
-        else:
-            self._retry_or_fail(worker, job, failure)
 
-    def _start_failed(self, worker: Worker, error: RayError) -> None:
-        self._pool.release(worker)
-        self._failed_starts += 1
-        if isinstance(error, RayTaskError) or self._failed_starts >= _MOST_FAILED_STARTS:
-            raise InputError(f"A worker could not start. {getattr(error, 'cause', error)}")
+    def _collect_start(self, worker: Worker, call: ray.ObjectRef) -> None:
+        try:
+            ray.get(call)
+            self._failed_starts = 0
+        except RayError as error:
+            self._pool.release(worker)
+            self._failed_starts += 1
+            if isinstance(error, RayTaskError) or self._failed_starts >= _MOST_FAILED_STARTS:
+                cause = getattr(error, "cause", error)
+                raise InputError(f"A worker could not start. {cause}") from None
 
     def _retry_or_fail(self, worker: Worker, job: Job, failure: Failure) -> None:
         if failure.kind == "disk full":
@@ -107,9 +108,18 @@ class Dispatcher:
         if failure.kind in ("worker lost", "cuda", "gpu memory"):
             self._pool.release(worker)  # its CUDA context may be beyond repair
         self._attempts[job.key, failure.kind] += 1
-        if failure.kind == "gpu memory" and 0 < worker.request.gpus < 1:
-            self._graph.enqueue(job, Request(worker.request.cpus, 1.0))
-        elif self._attempts[job.key, failure.kind] < _MOST_ATTEMPTS.get(failure.kind, 1):
-            self._graph.enqueue(job, worker.request)
+        had_a_share = failure.kind == "gpu memory" and 0 < worker.request.gpus < 1
+        attempts = self._attempts[job.key, failure.kind]
+        if had_a_share or attempts < _MOST_ATTEMPTS.get(failure.kind, 1):
+            self._graph.enqueue(job)
         else:
             self._observer.failed(job, failure, self._graph.fail(job))
+
+
+def _outcome(call: ray.ObjectRef) -> Outcome:
+    try:
+        return ray.get(call)
+    except RayError as error:
+        message = "its worker died on every attempt, which usually means too little memory"
+        kind, text = type(error).__name__, str(error)
+        return Outcome(Failure(kind="worker lost", error=kind, message=message, traceback=text))

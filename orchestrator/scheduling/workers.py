@@ -5,12 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
 from uqsweep.orchestrator.execution import Workbench, attempt_job
 from uqsweep.orchestrator.jobs import Job
+from uqsweep.orchestrator.packing import release_card
 from uqsweep.orchestrator.resources import Capacity, Request
 from uqsweep.orchestrator.scheduling.embedded import (
     OFFLINE_RAY,
@@ -37,6 +38,11 @@ def open_workspace(workspace: Workspace, request: Request, proxies: dict[str, An
     return workspace.open(request)
 
 
+class Outcome(NamedTuple):
+    failure: Failure | None
+    gpu_peak: float | None = None  # as a fraction of the card
+
+
 @ray.remote
 class JobActor:
     bench: Workbench
@@ -44,8 +50,10 @@ class JobActor:
     def prepare(self, workspace: Workspace, request: Request, proxies: dict[str, Any]) -> None:
         self.bench = open_workspace(workspace, request, proxies)
 
-    def run(self, job: Job) -> Failure | None:
-        return attempt_job(job, self.bench)
+    def run(self, job: Job) -> Outcome:
+        failure = attempt_job(job, self.bench)
+        # After a CUDA error, even asking for the peak may raise.
+        return Outcome(failure, None if failure else release_card(self.bench.device))
 
 
 @dataclass(eq=False)

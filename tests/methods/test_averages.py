@@ -1,6 +1,7 @@
 """Dropout, ensembles and SWAG, and the model average under them."""
 
 import math
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from uqsweep.methods.averaging import average
 from uqsweep.methods.checks import toy_images
 from uqsweep.methods.local import LocalFits, predict
 from uqsweep.methods.network import Problem, build_network, dropout_layers
+from uqsweep.methods.neural import mcd
 from uqsweep.methods.registry import create
 from uqsweep.methods.weights import Weights
 
@@ -55,27 +57,72 @@ def test_de_is_the_mean_of_different_members_the_first_of_which_is_sgd(fits):
     assert predict(ensemble, fits.validation).probabilities == pytest.approx(members.mean(0))
 
 
-def test_mcd_gives_a_linear_output_its_known_mean_and_variance():
-    class Probe(nn.Sequential):
-        log_probabilities = nn.Sequential.forward
+def mcd_draws(network, problem, samples):
+    state = State(create("mcd", {"samples": samples}), problem, {}, [Trained(network)], CPU)
+    return list(state.draws(0))
 
-    network, x = Probe(nn.Dropout(0.3), nn.Linear(6, 1, bias=False)), torch.arange(1.0, 7)[None]
-    nn.init.constant_(network[1].weight, 0.5)
-    state = State(create("mcd", {"samples": 4000}), None, {}, [Trained(network)], CPU)
-    outputs = torch.cat([draw.log_probabilities(x).detach() for draw in state.draws(0)])
-    assert outputs.mean() == pytest.approx(10.5, rel=0.02)
-    assert outputs.var() == pytest.approx(0.3 / 0.7 * 0.25 * 91, rel=0.07)
+
+def outputs_of(draw, images):
+    return draw.log_probabilities(draw.shared(images) if draw.shared else images).detach()
+
+
+def test_mcd_gives_a_linear_output_its_known_mean_and_variance():
+    head = nn.Linear(4, 2, bias=False)
+    head.weight.data = torch.tensor([[0.5] * 4, [0.0] * 4])
+    network = nn.Sequential(OrderedDict(flat=nn.Flatten(), drop=nn.Dropout(0.3), head=head))
+    x = torch.arange(1.0, 5).view(1, 1, 2, 2)
+    draws = mcd_draws(network, Problem("small", 2, 1, 2), 4000)
+    log_odds = torch.cat([-outputs_of(draw, x).diff() for draw in draws])
+    assert log_odds.mean() == pytest.approx(5, rel=0.02)
+    assert log_odds.var() == pytest.approx(0.3 / 0.7 * 0.25 * 30, rel=0.07)
+
+
+class Bypassed(nn.Sequential):
+    def forward(self, features):
+        return features + super().forward(features)
+
+
+@pytest.mark.parametrize(
+    ("arch", "size", "bypass"), [("small", 16, False), ("small", 16, True), ("alexnet", 63, False)]
+)
+def test_masks_share_what_precedes_dropout_and_that_changes_nothing(
+    monkeypatch, arch, size, bypass
+):
+    problem, images = Problem(arch, 3, 1, size), toy_images(4, 0, size).take(torch.arange(4))
+    network = build_network(problem, CPU)
+    if bypass:
+        network.body[-1] = Bypassed(network.body[-1])
+    draws = mcd_draws(network, problem, 2)
+    assert [draw.shared is None for draw in draws] == [bypass, bypass]
+    monkeypatch.setattr(mcd, "split_at_dropout", lambda network, probe: (None, network))
+    for draw, whole in zip(draws, mcd_draws(network, problem, 2), strict=True):
+        assert torch.equal(outputs_of(draw, images), outputs_of(whole, images))
+
+
+def test_a_shared_stage_runs_once_a_batch_for_all_its_draws():
+    seen, images = [], toy_images(300, 0)
+
+    def stage(batch):
+        seen.append(len(batch))
+        return batch.flatten(1)[:, :2]
+
+    draws = [Draw(lambda x, k=k: (k * x).log_softmax(-1), shared=stage) for k in (1, 5, 9)]
+    found = average(draws, images).probabilities
+    assert seen == [256, 44]
+    inputs = stage(images.take(torch.arange(300)))
+    assert found == pytest.approx(sum((k * inputs).softmax(-1) for k in (1, 5, 9)) / 3, abs=1e-6)
 
 
 def test_mcd_adds_dropout_to_a_resnet_and_leaves_batch_norm_frozen(monkeypatch):
-    network = build_network(Problem("resnet18", 3, 1, 16), CPU)
+    problem = Problem("resnet18", 3, 1, 16)
+    network = build_network(problem, CPU)
     assert len(dropout_layers(network)) == 1
     before = {name: buffer.clone() for name, buffer in network.named_buffers()}
     parent = Trained()
     monkeypatch.setattr(parent, "network", lambda: network)
-    state = State(create("mcd", {"samples": 2}), None, {}, [parent], CPU)
+    state = State(create("mcd", {"samples": 2}), problem, {}, [parent], CPU)
     images = toy_images(4, 0).take(torch.arange(4))
-    first, second = (draw.log_probabilities(images) for draw in state.draws(0))
+    first, second = (outputs_of(draw, images) for draw in state.draws(0))
     assert not torch.equal(first, second)
     assert all(torch.equal(buffer, before[name]) for name, buffer in network.named_buffers())
 

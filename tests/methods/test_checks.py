@@ -48,7 +48,10 @@ class Flawed(Method):
                 return logits
             return (logits * (self.flaw != "useless")).log_softmax(-1)
 
-        yield Draw(log_probabilities)
+        for _ in range(2):
+            yield Draw(log_probabilities, shared=torch.clone)
+            if self.flaw == "overwriting":
+                weights = weights / 2
 
 
 @pytest.mark.parametrize(
@@ -57,6 +60,7 @@ class Flawed(Method):
         ("logits", "do not sum to 1"),
         ("useless", "too close to chance"),
         ("batch", "depends on its batch"),
+        ("overwriting", "changes earlier ones"),
         ("hoarding", "once saved and loaded"),
         ("unseeded", "two fits with one seed differ"),
         ("forgetful", "an interrupted fit ends differently"),

@@ -9,6 +9,7 @@ from support.planning import jobs_of, plan, run_without_ray
 
 from uqsweep.orchestrator.graph import JobGraph
 from uqsweep.orchestrator.jobs import FitJob, lineage
+from uqsweep.orchestrator.packing import Packing
 from uqsweep.orchestrator.resources import Capacity, Node, Request
 
 
@@ -131,3 +132,20 @@ def test_only_jobs_that_run_a_network_hold_a_gpu(pictures, tmp_path):
     }
     assert capacity.slots(Request(1, 0.25)) == 8
     assert capacity.slots(Request(1, 1)) == 2
+
+
+def test_small_jobs_are_packed_by_the_peak_of_their_kind(pictures, tmp_path):
+    sweep = plan(pictures, tmp_path, "image_size=64", archs="small,resnet18", seeds=3)
+    jobs, packing = jobs_of(sweep), Packing(Capacity((Node(cpus=8, gpus=1, memory=64e9),)))
+    graph = JobGraph(jobs, lambda job: packing.request_for(job).gpus)
+    assert graph.ready() == {0.25: 3, 1: 3}
+    small, large = graph.take(0.25), graph.take(1)
+    assert not packing.observe(large, 0.01)
+    for peak, share in ((0.05, 0.125), (0.11, 0.25), (0.3, 0.5), (0.1, 0.5)):
+        packing.observe(small, peak)
+        graph.reassign_lanes()
+        assert graph.ready() == {share: 2, 1: 2}
+    graph.finish(small)
+    assert graph.ready() == {0.5: 2, 1: 2, 0.25: 1}  # its prediction is of another kind
+    assert packing.observe(small, 1.0)
+    assert packing.request_for(small) == Request(1, 1.0)
