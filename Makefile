@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DATA ?= ../shared/data/covid-128
 
-.PHONY: setup demo test test-slow test-cluster lint bench-fidelity bench-memory bench-audit
+.PHONY: setup demo test test-slow test-cluster lint bench bench-gpu bench-fidelity bench-memory bench-audit
 
 setup: .venv/installed
 
@@ -24,8 +25,12 @@ test-cluster: setup
 	unshare --net --pid --fork --kill-child --mount-proc \
 	    bash -c 'ip link set lo up && $(BIN)/pytest -q -m cluster $(ARGS); exit $$?'
 
-bench-fidelity bench-memory bench-audit: bench-%: setup
-	$(BIN)/python benchmarks/$*.py
+bench: setup
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks.speed "$(DATA)" $(ARGS)
+
+bench-gpu bench-fidelity bench-memory bench-audit: bench-%: setup
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 # mypy and import-linter find the three folders under their installed name through a link.
 lint: setup

@@ -37,6 +37,10 @@ class Images:
             self._pixels, self._rows[indices], labels, self._channels, self._device, groups
         )
 
+    def to(self, device: torch.device) -> "Images":
+        labels = self.labels.cpu().numpy()
+        return Images(self._pixels, self._rows, labels, self._channels, device, self.groups)
+
     def sample(self, most: int, seed: int) -> "Images":
         if len(self) <= most:
             return self

@@ -1,0 +1,71 @@
+"""How long a user waits for help, for a plan and for a report."""
+
+import io
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from scipy.special import softmax
+
+from benchmarks.speed.common import (
+    Measurement,
+    command_seconds,
+    fresh_folder,
+    planned,
+    sweep_seconds,
+    timed,
+)
+from uqsweep.methods.architectures import architecture_names
+from uqsweep.orchestrator.jobs import Job, PredictJob, with_ancestors
+from uqsweep.orchestrator.reporting.metrics import entropy
+from uqsweep.orchestrator.store import Record, Store
+
+STUDY = {"preset": "study", "methods": "all", "archs": ",".join(architecture_names())}
+# Few disks hold this study, and a plan for a local store would say so and stop.
+NO_DISK = "memory://bench"
+
+
+def help_text(data: Path) -> Measurement:
+    return Measurement(median(command_seconds("--help") for _ in range(5)), {})
+
+
+def planning(data: Path) -> Measurement:
+    """In a new process, on decoded data. The command's time adds Python's start and imports."""
+    run = fresh_folder("planning")
+    planned(data, run, store=NO_DISK, **STUDY)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        seconds = process.submit(_planning_seconds, data, run).result()
+    command = sweep_seconds(data, run, store=NO_DISK, dry_run=True, **STUDY)
+    return Measurement(seconds, {"dry_run_command_seconds": command})
+
+
+def _planning_seconds(data: Path, run: Path) -> float:
+    with redirect_stdout(io.StringIO()):
+        return timed(lambda: planned(data, run, store=NO_DISK, **STUDY).describe())[0]
+
+
+def report(data: Path) -> Measurement:
+    """The same study, with no search or shifts, and with made-up predictions in its store."""
+    run = fresh_folder("report")
+    sweep = planned(data, run, "search=0", "shift=false", store=NO_DISK, **STUDY)
+    rng = np.random.default_rng(0)
+    for job in with_ancestors(*(job for t in sweep.trials for job in t.predictions)).values():
+        sweep.store.commit(job.key, _made_up(job, sweep.store, rng))
+    with redirect_stdout(io.StringIO()):
+        sweep.execute()
+    trials = sum(len(t.scores) for t in sweep.run.manifest.finished if t.id.variant == "base")
+    return Measurement(command_seconds("report", run), {"trials": trials})
+
+
+def _made_up(job: Job, store: Store, rng: np.random.Generator) -> Record:
+    if not isinstance(job, PredictJob):
+        return Record(seconds=rng.uniform(1, 100), files={})
+    signal = job.images.labels[:, None] == np.arange(job.fit.problem.classes)
+    probabilities = softmax(rng.uniform(2, 4) * signal + rng.normal(0, 1.5, signal.shape), axis=1)
+    buffer, file = io.BytesIO(), f"files/{job.key}/arrays.npz"
+    np.savez(buffer, probabilities=probabilities, aleatoric=0.9 * entropy(probabilities))
+    store.write(file, buffer.getvalue())
+    return Record(seconds=rng.uniform(1, 10), files={"arrays": file}, figures={"draws": 20})

@@ -1,0 +1,61 @@
+"""What the speed benchmarks share."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from uqsweep.orchestrator.settings import resolve_settings
+from uqsweep.orchestrator.store import Store
+from uqsweep.orchestrator.sweep import Sweep
+
+BUILD = Path("build/bench").resolve()
+
+
+class Measurement(NamedTuple):
+    value: float
+    details: dict[str, Any]  # the times and the quality behind the value
+
+
+def timed(action: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = action(*arguments)
+    return time.perf_counter() - started, result
+
+
+def fresh_folder(name: str) -> Path:
+    shutil.rmtree(BUILD / name, ignore_errors=True)
+    (BUILD / name).mkdir(parents=True)
+    return BUILD / name
+
+
+def command_seconds(*arguments: object) -> float:
+    """The wall time of an `orchestrate` command, from start to exit."""
+    command = [sys.executable, "-m", "uqsweep.orchestrator", *map(str, arguments)]
+    environment = os.environ | {"WANDB_MODE": "offline"}
+    BUILD.mkdir(parents=True, exist_ok=True)
+    with (BUILD / "commands.log").open("a") as log:
+        return timed(lambda: subprocess.run(command, env=environment, stdout=log, check=True))[0]
+
+
+def planned(data: Path, run: Path, *assignments: str, **flags: Any) -> Sweep:
+    flags = {"data": str(data), "preset": "quick"} | flags
+    return Sweep.plan(resolve_settings(flags, assignments), run)
+
+
+def sweep_seconds(
+    data: Path, run: Path, *assignments: str, dry_run: bool = False, **flags: str
+) -> float:
+    """The wall time of the command that `planned` plans."""
+    flags = {"data": str(data), "out": str(run), "preset": "quick"} | flags
+    options = [*(f"--{k}={v}" for k, v in flags.items()), *(f"--set={a}" for a in assignments)]
+    return command_seconds("sweep", "--local", *options, *["--dry-run"] * dry_run)
+
+
+def job_seconds(run: Path) -> float:
+    store = Store(str(run / "store"))
+    return sum(store.record(key).seconds for key in store.finished())

@@ -1,0 +1,84 @@
+"""Our training loop against a bare PyTorch loop on one in-memory tensor."""
+
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from benchmarks.speed.common import Measurement, fresh_folder, planned
+from uqsweep.methods.context import Curve, run_fit
+from uqsweep.methods.images import Images, randomly_shifted
+from uqsweep.methods.local import LocalFits, MemoryShelf
+from uqsweep.methods.neural.sgd import Sgd
+from uqsweep.orchestrator.resources import Request
+
+_ROUNDS, _EPOCHS = 3, 4
+
+
+@dataclass
+class EpochClock(MemoryShelf):
+    ends: list[float] = field(default_factory=list)
+
+    def report(self, curve: Curve) -> None:
+        self.ends.append(time.perf_counter())
+
+    def images_a_second(self, images: Images) -> float:
+        """The first epoch is left out, as it also warms up."""
+        return len(images) / float(np.median(np.diff(self.ends)))
+
+
+def as_tensor(images: Images) -> Tensor:
+    whole = torch.cat([batch for batch, _ in images.batches()])
+    return whole.contiguous(memory_format=torch.channels_last)
+
+
+def bare_loop(fits: LocalFits, recipe: Sgd) -> tuple[float, float]:
+    """Images a second and the last validation NLL. Like ours, it validates after each epoch."""
+    network, clock = fits.context(recipe).new_network(), EpochClock()
+    images, labels, held_out = as_tensor(fits.train), fits.train.labels, as_tensor(fits.validation)
+    steps, peak = fits.train.steps(recipe.batch_size), recipe.lr * fits.problem.lr_scale
+    optimizer = torch.optim.SGD(
+        network.parameters(), momentum=recipe.momentum, weight_decay=recipe.weight_decay
+    )
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, peak, recipe.epochs * steps, cycle_momentum=False
+    )
+    for _ in range(recipe.epochs):
+        network.train()
+        for rows in torch.randperm(len(images), device=fits.device).tensor_split(steps):
+            optimizer.zero_grad()
+            outputs = network(randomly_shifted(images[rows], recipe.shift))
+            cross_entropy(outputs, labels[rows]).backward()
+            optimizer.step()
+            schedule.step()
+        network.eval()
+        with torch.no_grad():
+            outputs = torch.cat([network(batch) for batch in held_out.split(recipe.batch_size)])
+        nll = cross_entropy(outputs, fits.validation.labels).item()
+        clock.report([])
+    return clock.images_a_second(fits.train), nll
+
+
+def our_loop(fits: LocalFits, recipe: Sgd) -> tuple[float, float]:
+    context = replace(fits.context(recipe), shelf=(clock := EpochClock()))
+    run_fit(recipe, context)
+    return clock.images_a_second(fits.train), context.curve[-1]["validation_nll"]
+
+
+def measure(data: Path) -> Measurement:
+    sweep = planned(data, fresh_folder("loop"), methods="sgd")
+    job, bench = sweep.trials[0].fit, sweep.workspace().open(Request(cpus=1))
+    train, validation = (bench.images(part, job.problem) for part in (job.train, job.validation))
+    rounds = []
+    for seed in range(_ROUNDS):
+        fits = LocalFits(job.problem, train, validation, seed=seed)
+        rounds.append([loop(fits, Sgd(epochs=_EPOCHS)) for loop in (our_loop, bare_loop)])
+    ours, bare = (
+        {"images_a_second": speed, "validation_nll": nll} for speed, nll in np.median(rounds, 0)
+    )
+    details = {"ours": ours, "bare": bare}
+    return Measurement(ours["images_a_second"] / bare["images_a_second"], details)
