@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from torch import nn
 
@@ -16,6 +16,14 @@ AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
 TIMM_PREFIX = "timm/"
 
 
+class Outline(NamedTuple):
+    """What a plan needs to know about a body."""
+
+    weights: int
+    width: int  # of its features
+    least_size: int
+
+
 @dataclass(frozen=True)
 class Architecture:
     build: Builder
@@ -24,6 +32,8 @@ class Architecture:
     # Deep networks without BatchNorm diverge at step sizes that suit the others.
     lr_scale: float = 1.0
     added_dropout: float = 0.2  # before the output layer, if the body has none
+    # From the channels and the side. Without it a plan traces the body, which takes seconds.
+    outline: Callable[[int, int], Outline] | None = None
 
 
 _ARCHITECTURES: dict[str, Architecture] = {}
@@ -54,7 +64,11 @@ def architecture(name: str) -> Architecture:
     return _ARCHITECTURES[name]
 
 
-@register_architecture("small")
+def _small_outline(channels: int, size: int) -> Outline:
+    return Outline(60_496 + 144 * channels + 4096 * (size // 16) ** 2, 64, 16)
+
+
+@register_architecture("small", outline=_small_outline)
 def _small_body(channels: int, size: int, pretrained: bool) -> nn.Module:
     layers: list[nn.Module] = []
     for width in (16, 32, 64, 64):
@@ -97,13 +111,19 @@ def _timm_body(name: str, channels: int, size: int, pretrained: bool) -> nn.Modu
     return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
 
 
-for _name in (
-    *("alexnet", "resnet18", "resnet50", "vgg16"),
-    *("googlenet", "mobilenet_v2", "efficientnet_b0"),
-):
+for _name, _outline in {
+    "alexnet": Outline(57_003_840, 4096, 63),
+    "resnet18": Outline(11_176_512, 512, 1),
+    "resnet50": Outline(23_508_032, 2048, 1),
+    "vgg16": Outline(134_260_544, 4096, 32),
+    "googlenet": Outline(5_599_904, 1024, 15),
+    "mobilenet_v2": Outline(2_223_872, 1280, 1),
+    "efficientnet_b0": Outline(4_007_548, 1280, 1),
+}.items():
     register_architecture(
         _name,
         rgb_only=True,
         has_pretrained=True,
         lr_scale=0.2 if _name in ("alexnet", "vgg16") else 1.0,
+        outline=lambda channels, size, outline=_outline: outline,
     )(partial(_torchvision_body, _name))

@@ -85,7 +85,15 @@ def dropout_layers(module: nn.Module) -> list[nn.Dropout | nn.Dropout2d]:
 
 def count_weights(problem: Problem) -> int:
     """The network's size, found without allocating it. Refuses an input that it cannot take."""
+    if (outline := architecture(problem.arch).outline) is None:
+        return traced_weights(problem)
+    weights, width, least_size = outline(problem.channels, problem.size)
+    if problem.size < least_size:
+        raise _too_small(problem, least_size)
+    return weights + (width + 1) * problem.classes
 
+
+def traced_weights(problem: Problem) -> int:
     def count(size: int) -> int:
         with torch.device("meta"):
             return sum(p.numel() for p in Network(replace(problem, size=size)).parameters())
@@ -103,7 +111,11 @@ def count_weights(problem: Problem) -> int:
         least = next(filter(fits, range(problem.size + 1, 300)), None)
         if least is None:
             raise InputError(f"Cannot build {problem.arch}: {error}") from error
-        raise InputError(
-            f"{problem.arch} cannot take {problem.size}×{problem.size} images. The least size "
-            f"that works is {least}: pass --set image_size={least} or more."
-        ) from None
+        raise _too_small(problem, least) from None
+
+
+def _too_small(problem: Problem, least: int) -> InputError:
+    return InputError(
+        f"{problem.arch} cannot take {problem.size}×{problem.size} images. The least size that "
+        f"works is {least}: pass --set image_size={least} or more."
+    )

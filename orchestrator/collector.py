@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from uqsweep.methods.registry import summary_of
 from uqsweep.orchestrator.execution import read_arrays
@@ -13,6 +15,7 @@ from uqsweep.orchestrator.jobs import FitJob, Job, fit_of, with_ancestors
 from uqsweep.orchestrator.manifest import SearchId, TrialId, TrialResult
 from uqsweep.orchestrator.plan import Trial
 from uqsweep.orchestrator.reporting.calibration import fit_temperature
+from uqsweep.orchestrator.reporting.predicted import Predicted
 from uqsweep.orchestrator.reporting.results import prediction_table, score
 from uqsweep.orchestrator.run_folder import RunFolder
 from uqsweep.orchestrator.store import Failure, Record, Store
@@ -24,10 +27,6 @@ class Collector:
         self.open = {trial.id.slug: trial for trial in trials if not self._is_in_folder(trial)}
         self._done = store.finished()
         self._temperatures: dict[str, float] = {}
-        self._users: dict[str, list[Trial]] = defaultdict(list)
-        for trial in self.open.values():
-            for key in trial.jobs:
-                self._users[key].append(trial)
         # Any other failure may have had a passing cause, so it is tried again.
         self._diverged = {
             key: failure
@@ -35,9 +34,18 @@ class Collector:
             if failure.kind == "diverged" and key not in self._done
         }
 
+    @cached_property
+    def _users(self) -> dict[str, list[Trial]]:
+        users = defaultdict(list)
+        for trial in self.open.values():
+            for key in trial.jobs:
+                users[key].append(trial)
+        return users
+
     def remaining_jobs(self) -> Mapping[str, Job]:
-        hopeful = [t for t in self.open.values() if not self._diverged.keys() & t.jobs.keys()]
-        wanted = with_ancestors(*(job for trial in hopeful for job in trial.jobs.values()))
+        hopeless = {trial for key in self._diverged for trial in self._users[key]}
+        hopeful = [trial for trial in self.open.values() if trial not in hopeless]
+        wanted = with_ancestors(*(job for t in hopeful for job in (*t.predictions, t.held_out)))
         return {key: job for key, job in wanted.items() if key not in self._done}
 
     def collect_stored(self) -> None:
@@ -68,8 +76,9 @@ class Collector:
         return trials
 
     def _is_in_folder(self, trial: Trial) -> bool:
-        results = (self._run.manifest.trials.get(i.slug) for i in (trial.id, trial.id.scaled))
-        return all(
+        held = self._run.manifest.trials
+        results = (held.get(i.slug) for i in (trial.id, trial.id.scaled))
+        return bool(held) and all(
             result and result.status == "ok" and (self._run.path / result.predictions).exists()
             for result in results
         )
@@ -90,13 +99,14 @@ class Collector:
             )
             file = f"predictions/{identity.slug}.parquet"
             self._run.write(file, table.to_parquet(index=False))
+            predicted = Predicted.of(pa.table(table))
             self._record(
                 trial,
                 identity,
                 status="ok",
                 predictions=file,
                 details=details | {"temperature": temperature},
-                scores=score(trial.task.name, table, self._run.manifest.thresholds),
+                scores=score(trial.task.name, predicted, self._run.manifest.thresholds),
             )
         del self.open[trial.id.slug]
         return True

@@ -1,7 +1,7 @@
 """Units of work. A job's key hashes all that shapes its result, so equal keys run once."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -67,7 +67,7 @@ class FitJob:
     def key(self) -> str:
         return digest(
             "fit",
-            [self.method, self.version, self.settings, asdict(self.problem), self.seed],
+            [self.method, self.version, self.settings, vars(self.problem), self.seed],
             [self.train.key, self.validation.key],
             [parent.key for parent in self.parents],
         )

@@ -57,13 +57,16 @@ class Planner:
     pretrained: Mapping[str, str] = field(default_factory=dict)  # architecture to weights' hash
     _sets: dict[tuple[Any, ...], Shown] = field(default_factory=dict)
     _fits: dict[tuple[Any, ...], FitJob] = field(default_factory=dict)
+    _problems: dict[tuple[Any, ...], Problem] = field(default_factory=dict)
 
     @property
     def dataset(self) -> Dataset:
         return self.inputs.dataset
 
     def with_settings(self, **changes: Any) -> "Planner":
-        return replace(self, settings=self.settings.model_copy(update=changes), _fits={})
+        return replace(
+            self, settings=self.settings.model_copy(update=changes), _fits={}, _problems={}
+        )
 
     def trials(self, tasks: list[Task]) -> list[Trial]:
         cells = [
@@ -194,16 +197,19 @@ class Planner:
         fit = self.fit(task, name, arch, overrides, seed)
         variant = ",".join(f"{k.removeprefix(f'{name}.')}={v}" for k, v in overrides.items())
         recipe = {k: v for k, v in self._recipe(task, fit) if k not in overrides}
-        held_out_table, held_out = test_sets["test"][0]
+        predictions = {
+            test_set: tuple(PredictJob(fit, images) for _, images in shown)
+            for test_set, shown in test_sets.items()
+        }
         for test_set, shown in test_sets.items():
             yield Trial(
                 id=TrialId(task.name, name, variant or "base", arch, seed, test_set),
                 task=task,
                 fit=fit,
-                predictions=tuple(PredictJob(fit, images) for _, images in shown),
+                predictions=predictions[test_set],
                 tables=tuple(table for table, _ in shown),
-                held_out=PredictJob(fit, held_out),
-                held_out_table=held_out_table,
+                held_out=predictions["test"][0],
+                held_out_table=test_sets["test"][0][0],
                 recipe=recipe,
             )
 
@@ -226,16 +232,18 @@ class Planner:
             yield dict(zip(varied, values, strict=True))
 
     def _problem(self, task: Task, arch: str) -> Problem:
-        # Held-out images decide nothing about a model, not even whether it sees colour.
-        channels = int(self.images(task, task.classes, ("train",))[0]["channels"].max())
-        return Problem(
-            arch=arch,
-            classes=len(task.classes),
-            channels=channels,
-            size=self.settings.image_size,
-            pretrained=self.pretrained.get(arch, ""),
-            arch_version="" if arch == PIXELS else source_version(architecture(arch).build),
-        )
+        if (identity := (task.classes, arch)) not in self._problems:
+            # Held-out images decide nothing about a model, not even whether it sees colour.
+            channels = int(self.images(task, task.classes, ("train",))[0]["channels"].max())
+            self._problems[identity] = Problem(
+                arch=arch,
+                classes=len(task.classes),
+                channels=channels,
+                size=self.settings.image_size,
+                pretrained=self.pretrained.get(arch, ""),
+                arch_version="" if arch == PIXELS else source_version(architecture(arch).build),
+            )
+        return self._problems[identity]
 
 
 def _shown(dataset: Dataset, task: Task, classes: tuple[str, ...], parts: tuple[str, ...]) -> Shown:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import yaml
 from filelock import FileLock, Timeout
 
@@ -14,6 +16,7 @@ from uqsweep.data.audit import Audit
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.files import csv_text, write_atomically
 from uqsweep.orchestrator.manifest import RUN_FORMAT, Manifest, TrialResult
+from uqsweep.orchestrator.reporting.predicted import Predicted
 from uqsweep.orchestrator.reporting.results import results_table
 from uqsweep.orchestrator.settings import Settings
 
@@ -77,8 +80,15 @@ class RunFolder:
             return True
 
     def predictions(self, trial: TrialResult) -> pd.DataFrame:
+        return self._prediction_table(trial).to_pandas()
+
+    def predicted(self, trial: TrialResult) -> Predicted:
+        return Predicted.of(self._prediction_table(trial))
+
+    def _prediction_table(self, trial: TrialResult) -> pa.Table:
         try:
-            return pd.read_parquet(self.path / trial.predictions)
+            with pq.ParquetFile(self.path / trial.predictions, pre_buffer=False) as file:
+                return file.read(use_threads=False)
         except (OSError, ValueError):
             raise InputError(
                 f"{self.path / trial.predictions} is missing or damaged. Delete it if it is there, "

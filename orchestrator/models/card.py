@@ -6,7 +6,6 @@ from uqsweep.orchestrator.manifest import TrialResult
 from uqsweep.orchestrator.models.description import Description
 from uqsweep.orchestrator.reporting import metrics
 from uqsweep.orchestrator.reporting.formats import markdown_text
-from uqsweep.orchestrator.reporting.results import Scored
 from uqsweep.orchestrator.reporting.statistics import Bootstrap, Estimate, proportion_interval
 from uqsweep.orchestrator.run_folder import RunFolder
 from uqsweep.orchestrator.store import Record
@@ -44,7 +43,7 @@ def model_card(run: RunFolder, trial: TrialResult, model: Description, record: R
 
 def _test_figures(run: RunFolder, trial: TrialResult, model: Description) -> list[str]:
     table, groups = run.predictions(trial), run.groups().query("test_set == 'test'")
-    probabilities, labels = Scored.of(table, "test")
+    probabilities, labels = run.predicted(trial).part("test")
     images = table.loc[table["split"] == "test", "image"]
     bootstrap = Bootstrap(groups.set_index("image")["group"][images].to_numpy())
     correct = metrics.decide(probabilities, 0.5 if model.task == "binary" else None) == labels

@@ -14,7 +14,6 @@ from uqsweep.orchestrator.models.description import Description
 from uqsweep.orchestrator.reporting.calibration import conformal_cutoffs, referral_threshold
 from uqsweep.orchestrator.reporting.evidence import Evidence
 from uqsweep.orchestrator.reporting.recommendation import recommend
-from uqsweep.orchestrator.reporting.results import Scored, classes_of
 from uqsweep.orchestrator.run_folder import RunFolder
 from uqsweep.orchestrator.store import Store
 
@@ -57,13 +56,13 @@ def export_trial(
 ) -> None:
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} already exists. Pass a new or empty --out.")
-    table = run.predictions(trial)
-    probabilities, labels = Scored.of(table, "calibration")
+    predicted = run.predicted(trial)
+    probabilities, labels = predicted.part("calibration")
     correct = probabilities.argmax(1) == labels
     cutoffs = conformal_cutoffs(probabilities, labels, promises.coverage, promises.per_class)
     description = Description(
         task=trial.id.task,
-        classes=classes_of(table),
+        classes=predicted.classes,
         fit=trial.fit,
         temperature=trial.details["temperature"],
         conformal_cutoffs=cutoffs.tolist(),

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from uqsweep.orchestrator.manifest import TrialResult, is_scaled, scaled_variant, unscaled_variant
 from uqsweep.orchestrator.reporting import metrics
-from uqsweep.orchestrator.reporting.results import Scored, classes_of
+from uqsweep.orchestrator.reporting.predicted import Scored
 from uqsweep.orchestrator.reporting.statistics import (
     LEVEL,
     Bootstrap,
@@ -140,28 +139,28 @@ class Evidence:
 
     def pooled(self, candidate: Candidate) -> Scored:
         """The test predictions of all its seeds, one after another."""
-        parts = [Scored.of(self.run.predictions(t), "test") for t in self.records[candidate].trials]
+        parts = [self.run.predicted(t).part("test") for t in self.records[candidate].trials]
         return Scored(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _read(self, trials: list[TrialResult]) -> Record:
         replicates, figures = defaultdict(list), defaultdict(list)
         for trial in trials:
-            table = self.run.predictions(trial)
-            self.classes = classes_of(table)
+            predicted = self.run.predicted(trial)
+            self.classes = predicted.classes
             for part in ("validation", "test"):
-                for metric, values in self._resampled(table, part).items():
+                for metric, values in self._resampled(trial, predicted.part(part), part).items():
                     replicates[part, metric].append(values)
-            for name, value in uncertainty_figures(table, self.task).items():
+            for name, value in uncertainty_figures(predicted, self.task).items():
                 figures[name].append(value)
         means = {name: float(np.mean(values)) for name, values in figures.items()}
         return Record(trials, {key: np.array(rows) for key, rows in replicates.items()}, means)
 
-    def _resampled(self, table: pd.DataFrame, part: str) -> dict[str, np.ndarray]:
-        scored = Scored.of(table, part)
+    def _resampled(self, trial: TrialResult, scored: Scored, part: str) -> dict[str, np.ndarray]:
         unseen = scored.labels < 0
 
         def bootstrap(with_unseen: bool) -> Bootstrap:
             if (part, with_unseen) not in self._bootstraps:
+                table = self.run.predictions(trial)
                 images = table.loc[table["split"] == part, "image"][with_unseen | ~unseen]
                 self._bootstraps[part, with_unseen] = Bootstrap(self._groups[images].to_numpy())
             return self._bootstraps[part, with_unseen]

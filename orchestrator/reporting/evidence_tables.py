@@ -11,7 +11,6 @@ from uqsweep.orchestrator.reporting import metrics
 from uqsweep.orchestrator.reporting.calibration import least_calibration_images
 from uqsweep.orchestrator.reporting.evidence import Candidate, Evidence
 from uqsweep.orchestrator.reporting.recommendation import METRIC_NAMES, interval_text
-from uqsweep.orchestrator.reporting.results import Scored
 from uqsweep.orchestrator.reporting.tables import Table, name_cells, with_floors
 from uqsweep.orchestrator.reporting.uncertainty import CONFIDENT, COVERAGE, REFERRED
 
@@ -69,8 +68,8 @@ def uncertainty_table(evidence: Evidence) -> Table:
         f"more. Conformal sets aim to cover {COVERAGE:.0%} of each class's images."
     )
     candidates = evidence.ranked("accuracy", evidence.unscaled)
-    first = evidence.run.predictions(evidence.records[candidates[0]].trials[0])
-    counts = np.bincount(Scored.of(first, "calibration").labels, minlength=len(evidence.classes))
+    first = evidence.run.predicted(evidence.records[candidates[0]].trials[0])
+    counts = np.bincount(first.part("calibration").labels, minlength=len(evidence.classes))
     least = least_calibration_images(COVERAGE)
     if few := [name for name, count in zip(evidence.classes, counts, strict=True) if count < least]:
         note += f" With under {least} calibration images, these are in every set: {', '.join(few)}."

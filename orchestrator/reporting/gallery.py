@@ -10,7 +10,7 @@ from PIL import Image
 
 from uqsweep.data.cache import PIXELS_FILE, TABLE_FILE
 from uqsweep.orchestrator.manifest import TrialResult
-from uqsweep.orchestrator.reporting.results import classes_of
+from uqsweep.orchestrator.reporting.predicted import classes_of
 from uqsweep.orchestrator.run_folder import RunFolder
 
 _SHOWN = 24
@@ -18,7 +18,7 @@ _SHOWN = 24
 
 def gallery_sections(run: RunFolder, trial: TrialResult) -> dict[str, list[dict[str, Any]]]:
     table = run.predictions(trial)
-    classes = classes_of(table)
+    classes = classes_of(table.columns)
     probabilities = table[[f"p:{name}" for name in classes]].to_numpy()
     table["prediction"] = np.array(classes)[probabilities.argmax(1)]
     table["confidence"] = probabilities.max(1)

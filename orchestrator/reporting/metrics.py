@@ -1,4 +1,4 @@
-"""The metrics. One that is undefined is NaN, never 0; docs/results-format.md defines each."""
+"""The metrics. One that is undefined is NaN, never 0; docs/run-folder.md defines each."""
 
 import math
 

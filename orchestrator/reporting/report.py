@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from threadpoolctl import threadpool_limits
+
 from uqsweep.data.digest import digest
 from uqsweep.orchestrator.manifest import TrialResult
 from uqsweep.orchestrator.reporting.results import results_table, score
@@ -14,13 +16,14 @@ _SIGNATURE_FILE = ".reported"
 
 def rescore(run: RunFolder, chosen: Callable[[TrialResult], bool] = lambda trial: True) -> None:
     for trial in filter(chosen, run.manifest.finished):
-        trial.scores = score(trial.id.task, run.predictions(trial), run.manifest.thresholds)
+        trial.scores = score(trial.id.task, run.predicted(trial), run.manifest.thresholds)
 
 
 def write_report(run: RunFolder) -> None:
     from uqsweep.orchestrator.reporting.page import write_pages  # matplotlib is slow to import
 
-    write_pages(run)
+    with threadpool_limits(1):  # its many small products only lose by waking other threads
+        write_pages(run)
     run.write(_SIGNATURE_FILE, _signature(run))
 
 

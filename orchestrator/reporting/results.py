@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ import pandas as pd
 from uqsweep.orchestrator.manifest import Manifest
 from uqsweep.orchestrator.reporting import metrics
 from uqsweep.orchestrator.reporting.calibration import with_temperature
+from uqsweep.orchestrator.reporting.predicted import Predicted
 
 # Below this mean epistemic entropy, in nats, the draws are one model in all but name.
 COLLAPSED_BELOW = 1e-4
@@ -27,29 +27,6 @@ COLUMNS = [
     *("validation_accuracy", "validation_nll", "validation_ece", "validation_ood_auroc"),
     *("temperature", "draws", "epistemic", "collapsed", "ess", "rhat", "notes"),
 ]
-
-
-class Scored(NamedTuple):
-    """Part of a prediction table as arrays."""
-
-    probabilities: np.ndarray
-    labels: np.ndarray  # -1 for a class that the model does not know
-
-    @classmethod
-    def of(cls, table: pd.DataFrame, part: str) -> "Scored":
-        chosen, classes = np.asarray(table["split"].array == part), classes_of(table)
-        probabilities = np.column_stack([table[f"p:{name}"].to_numpy()[chosen] for name in classes])
-        codes, names = table["label"].array.factorize()
-        numbers = np.array([classes.index(name) if name in classes else -1 for name in names])
-        return cls(probabilities, numbers[codes[chosen]])
-
-    @property
-    def known(self) -> "Scored":
-        return Scored(self.probabilities[self.labels >= 0], self.labels[self.labels >= 0])
-
-
-def classes_of(table: pd.DataFrame) -> list[str]:
-    return [column.removeprefix("p:") for column in table.columns if column.startswith("p:")]
 
 
 def prediction_table(
@@ -79,11 +56,11 @@ def prediction_table(
 
 
 def score(
-    task: str, table: pd.DataFrame, thresholds: Sequence[float]
+    task: str, predicted: Predicted, thresholds: Sequence[float]
 ) -> list[dict[str, float | None]]:
     """A trial's metrics: one entry, or in the binary task one for each threshold."""
-    test, validation = Scored.of(table, "test"), Scored.of(table, "validation")
-    common = {"epistemic": table.loc[table["split"] == "validation", "epistemic"].mean()}
+    test, validation = predicted.part("test"), predicted.part("validation")
+    common = {"epistemic": metrics.mean(predicted.epistemic[predicted.split == "validation"])}
     if task == "ood" or (test.labels < 0).any():  # an external set may bring unknown classes
         scores = metrics.entropy(validation.probabilities)
         common["validation_ood_auroc"] = metrics.auroc(scores, validation.labels < 0)

@@ -1,18 +1,20 @@
 """What one trial's uncertainty is good for, on test images."""
 
 import numpy as np
-import pandas as pd
 
 from uqsweep.orchestrator.reporting import metrics
 from uqsweep.orchestrator.reporting.calibration import calibrated_ece, conformal_cutoffs
-from uqsweep.orchestrator.reporting.results import Scored
+from uqsweep.orchestrator.reporting.predicted import Predicted
 
 CONFIDENT, COVERAGE, REFERRED = 0.9, 0.9, 0.2
 
 
-def uncertainty_figures(table: pd.DataFrame, task: str) -> dict[str, float]:
-    test, rows = Scored.of(table, "test"), table[table["split"] == "test"]
-    figures = {part: float(rows[part].mean()) for part in ("aleatoric", "epistemic")}
+def uncertainty_figures(predicted: Predicted, task: str) -> dict[str, float]:
+    test, rows = predicted.part("test"), predicted.split == "test"
+    figures = {
+        "aleatoric": metrics.mean(predicted.aleatoric[rows]),
+        "epistemic": metrics.mean(predicted.epistemic[rows]),
+    }
     if (test.labels < 0).any():
         figures |= metrics.ood_metrics(test.probabilities, test.labels < 0)
     probabilities, labels = test.known
@@ -27,7 +29,7 @@ def uncertainty_figures(table: pd.DataFrame, task: str) -> dict[str, float]:
         "confident_misses": float((~correct & (confidence >= CONFIDENT)).sum()),
         "accuracy_after_referral": 1 - metrics.risk_curve(confidence, correct)[kept - 1],
     }
-    calibration = Scored.of(table, "calibration")
+    calibration = predicted.part("calibration")
     if len(calibration.labels):
         sets = probabilities >= conformal_cutoffs(*calibration, COVERAGE)
         covered = sets[np.arange(len(labels)), labels]

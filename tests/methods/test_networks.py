@@ -5,12 +5,12 @@ from support.known_models import CPU
 from support.planning import plan, run_without_ray
 
 from uqsweep.data.errors import InputError
-from uqsweep.methods.architectures import architecture_names
+from uqsweep.methods.architectures import architecture, architecture_names
 from uqsweep.methods.checks import toy_images
 from uqsweep.methods.context import run_fit
 from uqsweep.methods.images import randomly_shifted
 from uqsweep.methods.local import LocalFits, predict
-from uqsweep.methods.network import Problem, build_network, count_weights
+from uqsweep.methods.network import Problem, build_network, count_weights, traced_weights
 from uqsweep.methods.registry import create, method_classes
 from uqsweep.methods.training import one_cycle
 from uqsweep.orchestrator.execution import load_state
@@ -95,3 +95,13 @@ def test_every_method_runs_on_every_architecture(arch):
             state = run_fit(instance, fits.context(instance))
             probabilities = predict(state, unseen).probabilities
             assert probabilities.sum(1) == pytest.approx(np.ones(3)), name
+
+
+@pytest.mark.parametrize("arch", architecture_names())
+def test_an_outline_says_what_tracing_the_network_finds(arch):
+    least = architecture(arch).outline(1, 64).least_size
+    for problem in (Problem(arch, 2, 1, least), Problem(arch, 7, 3, 100)):
+        assert count_weights(problem) == traced_weights(problem)
+    if least > 1:
+        with pytest.raises(InputError, match=f"works is {least}:"):
+            traced_weights(Problem(arch, 2, 1, least - 1))

@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from sklearn import metrics as reference
 
 from uqsweep.orchestrator.reporting import metrics
 from uqsweep.orchestrator.reporting.aggregation import binary_ranks, over_seeds, study_rows
+from uqsweep.orchestrator.reporting.predicted import Predicted
 from uqsweep.orchestrator.reporting.results import COLUMNS, prediction_table, score
 
 
@@ -113,7 +115,7 @@ def test_scores_use_test_images_and_a_single_draw_has_no_epistemic_part():
     )
     p = np.array([[0.6, 0.4], [0.2, 0.8], [0.1, 0.9], [0.1, 0.9]])
     table = prediction_table(images, ["y", "x"], p, metrics.entropy(p), draws=1)
-    low, high = score("binary", table, [0.5, 0.9])
+    low, high = score("binary", Predicted.of(pa.table(table)), [0.5, 0.9])
     assert (low["accuracy"], high["accuracy"], low["validation_accuracy"]) == (1, 0.5, 0)
     assert high["mcc"] is None
     assert table["epistemic"].isna().all()

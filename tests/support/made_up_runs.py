@@ -2,9 +2,11 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from uqsweep.orchestrator.manifest import TrialId, TrialResult
 from uqsweep.orchestrator.reporting import metrics
+from uqsweep.orchestrator.reporting.predicted import Predicted
 from uqsweep.orchestrator.reporting.results import prediction_table, score
 from uqsweep.orchestrator.run_folder import RunFolder
 
@@ -43,7 +45,7 @@ def made_up_run(path, methods, seeds=1, count=400):
                     recipe={},
                     predictions=f"predictions/{trial.slug}.parquet",
                     details=costs | {"draws": 1, "classical": arch == "pixels", "summary": ""},
-                    scores=score("multiclass", table, []),
+                    scores=score("multiclass", Predicted.of(pa.table(table)), []),
                 )
     run.write("groups.parquet", images.assign(group=images["image"], test_set="test").to_parquet())
     run.save()

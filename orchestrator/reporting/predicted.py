@@ -1,0 +1,48 @@
+"""A prediction table as arrays. A report reads thousands, which through pandas takes minutes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+
+class Scored(NamedTuple):
+    probabilities: np.ndarray
+    labels: np.ndarray  # -1 for a class that the model does not know
+
+    @property
+    def known(self) -> "Scored":
+        return Scored(self.probabilities[self.labels >= 0], self.labels[self.labels >= 0])
+
+
+@dataclass(frozen=True)
+class Predicted:
+    classes: list[str]
+    scored: Scored
+    split: np.ndarray
+    aleatoric: np.ndarray
+    epistemic: np.ndarray
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Predicted":
+        classes = classes_of(table.column_names)
+        labels, split = (table[c].combine_chunks().dictionary_encode() for c in ("label", "split"))
+        numbers = [classes.index(n) if n in classes else -1 for n in labels.dictionary.to_pylist()]
+        probabilities = np.column_stack([table[f"p:{name}"].to_numpy() for name in classes])
+        return cls(
+            classes,
+            Scored(probabilities, np.array(numbers)[labels.indices.to_numpy()]),
+            np.array(split.dictionary.to_pylist())[split.indices.to_numpy()],
+            table["aleatoric"].to_numpy(),
+            table["epistemic"].to_numpy(),
+        )
+
+    def part(self, name: str) -> Scored:
+        chosen = self.split == name
+        return Scored(self.scored.probabilities[chosen], self.scored.labels[chosen])
+
+
+def classes_of(columns: Iterable[str]) -> list[str]:
+    return [column.removeprefix("p:") for column in columns if column.startswith("p:")]
