@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data/covid-128
 
-.PHONY: setup demo test test-slow test-cluster lint bench bench-gpu bench-fidelity bench-memory bench-audit
+.PHONY: setup demo test test-slow test-cluster lint findings bench bench-gpu bench-fidelity bench-memory bench-audit
 
 setup: .venv/installed
 
@@ -24,6 +24,13 @@ test-slow: setup
 test-cluster: setup
 	unshare --net --pid --fork --kill-child --mount-proc \
 	    bash -c 'ip link set lo up && $(BIN)/pytest -q -m cluster $(ARGS); exit $$?'
+
+findings: setup
+	for run in methods samples networks; do \
+	    $(BIN)/orchestrate sweep --local --config benchmarks/findings/$$run.yaml --data "$(DATA)" \
+	        --out runs/findings/$$run --store runs/findings/store || exit; \
+	done
+	$(BIN)/python -m benchmarks.findings runs/findings
 
 bench: setup
 	$(BIN)/pip install --quiet --editable '.[bench]'

@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from uqsweep.methods.images import FeatureRows, Images
 from uqsweep.methods.interface import Diverged, Draw
+from uqsweep.methods.precision import rounded_convolutions
 
 _TRACED_IMAGES = 256
 _MOST_ROWS_AT_ONCE = 2**22  # draws × images
@@ -33,7 +33,7 @@ def average(draws: Iterable[Draw], images: Images | FeatureRows) -> Prediction:
     mixture = entropy = torch.zeros((), dtype=torch.float64)
     chains = defaultdict(list)
     traced = np.unique(np.linspace(0, len(images) - 1, _TRACED_IMAGES).astype(int))
-    with exact_float32():
+    with rounded_convolutions(False):
         for draw, outputs in _evaluated(draws, images):
             probabilities = _probabilities(draw, outputs, len(images))
             mixture = mixture + draw.weight * probabilities
@@ -74,14 +74,3 @@ def _probabilities(draw: Draw, outputs: Tensor, images: int) -> Tensor:
     if (sums - 1).abs().max() > 1e-3:
         raise ValueError("a draw's probabilities do not sum to 1; return log-probabilities")
     return probabilities / sums
-
-
-@contextmanager
-def exact_float32() -> Iterator[None]:
-    """cuDNN rounds convolutions to 10 bits by default, which makes results depend on the batch."""
-    allowed = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = allowed

@@ -13,6 +13,7 @@ from uqsweep.methods import parts
 from uqsweep.methods.images import Images
 from uqsweep.methods.interface import Diverged, Method, Parts
 from uqsweep.methods.network import Network, Problem, build_network
+from uqsweep.methods.precision import rounded_convolutions
 from uqsweep.methods.randomness import derived_seed
 from uqsweep.methods.state import State, on_device
 
@@ -125,7 +126,9 @@ class Context:
 
 def run_fit(method: Method, context: Context) -> State:
     torch.manual_seed(context.seed)
-    for name, part in method.fit(context).items():
+    with rounded_convolutions(False):
+        learned = method.fit(context)
+    for name, part in learned.items():
         context.keep(name, part)
     stored = parts.StoredParts(context.files, context.shelf.read)
     return State(method, context.problem, stored, context.parents, context.device)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from uqsweep.methods.context import Context
 from uqsweep.methods.images import randomly_shifted
-from uqsweep.methods.network import Network
+from uqsweep.methods.precision import rounded_convolutions
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -42,34 +42,15 @@ def train(
             if lr_at:
                 for group in optimizer.param_groups:
                     group["lr"] = lr_at(step) * group.get("lr_factor", 1.0)
-            nll = context.nll(forward(randomly_shifted(batch, shift)), labels)
             optimizer.zero_grad()
-            (nll + penalty() if penalty else nll).backward()
+            with rounded_convolutions(True):
+                nll = context.nll(forward(randomly_shifted(batch, shift)), labels)
+                (nll + penalty() if penalty else nll).backward()
             optimizer.step()
             total += nll.detach()
         network.eval()
         context.report(train_nll=total.item() / steps, **validation_figures(context, forward))
         yield epoch
-
-
-def in_mixed_precision(network: Network, device: torch.device) -> Forward:
-    """The network's pass with its body in bfloat16, on a GPU that has it. Weights stay float32.
-
-    For plain descent only: rounding would add to the noise that a posterior is made of.
-    """
-    if not has_bfloat16(device):
-        return network
-
-    def forward(images: Tensor) -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16):
-            features = network.features(images)
-        return network.head(features.float())
-
-    return forward
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def set_training(network: nn.Module, dropout: bool) -> None:

@@ -19,7 +19,6 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register
-from uqsweep.methods.averaging import exact_float32
 from uqsweep.methods.randomness import generator, normal_like
 from uqsweep.methods.weights import Weights, layers_within, note_if_partial
 
@@ -46,7 +45,7 @@ class Laplace(Method):
         return [Parent("sgd")]
 
     def fit(self, context: Context) -> Parts:
-        with exact_float32(), sdpa_kernel(SDPBackend.MATH):
+        with sdpa_kernel(SDPBackend.MATH):
             context.stage(partial(self._curvature_parts, context))
             if self.prior_precision:
                 return {"precision": self.prior_precision}

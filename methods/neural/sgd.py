@@ -9,7 +9,8 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from uqsweep.methods import Context, Draw, Method, Parts, State, register, searchable
 from uqsweep.methods.interface import Fraction
 from uqsweep.methods.network import Network
-from uqsweep.methods.training import in_mixed_precision, one_cycle, train
+from uqsweep.methods.precision import in_mixed_precision
+from uqsweep.methods.training import one_cycle, train
 
 
 @register("sgd")

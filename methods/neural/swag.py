@@ -19,8 +19,9 @@ from torch import Tensor
 from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register, searchable
 from uqsweep.methods.interface import Fraction
 from uqsweep.methods.neural.ensembles import Ensemble
+from uqsweep.methods.precision import in_mixed_precision
 from uqsweep.methods.randomness import normal_like
-from uqsweep.methods.training import in_mixed_precision, train
+from uqsweep.methods.training import train
 from uqsweep.methods.weights import Weights, keep_batch_norm_statistics, weight_draws
 
 Reader = Callable[[str], dict[str, Tensor]]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from uqsweep.methods import training
+from uqsweep.methods import precision
 from uqsweep.methods.checks import toy_images
 from uqsweep.methods.context import run_fit
 from uqsweep.methods.local import LocalFits, predict
@@ -26,13 +26,14 @@ WAITING = {"_local_scalar_dense", "nonzero", "equal", "_linalg_eigh", "_linalg_c
 class Operations(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.counts, self.convolved = Counter(), set()
+        self.counts, self.convolved, self.rounded = Counter(), set(), False
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         name = function.overloadpacket.__name__
         self.counts[name] += 1
         if name == "convolution":
             self.convolved.add(args[0].dtype)
+            self.rounded |= torch.backends.cudnn.allow_tf32
         return function(*args, **(kwargs or {}))
 
 
@@ -55,19 +56,20 @@ def test_no_training_step_waits_for_the_device(fits, name):
     assert {op: many[op] for op in WAITING} == {op: few[op] for op in WAITING}
 
 
-@pytest.mark.parametrize("name", [*DESCENT, *POSTERIORS, "kfl", "dl"])
-def test_bfloat16_reaches_plain_descent_alone(fits, monkeypatch, name):
-    monkeypatch.setattr(training, "has_bfloat16", lambda device: True)
+@pytest.mark.parametrize("name", [*DESCENT, *POSTERIORS, "kfl", "dl", "hmc"])
+def test_bfloat16_reaches_plain_descent_alone_and_tf32_training_alone(fits, monkeypatch, name):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: True)
     state, seen = fit_watched(fits, name)
     assert (torch.bfloat16 in seen.convolved) == (name in DESCENT)
+    assert seen.rounded == (name in DESCENT + POSTERIORS)
     with Operations() as predicting:
         predict(state, fits.validation)
-    assert predicting.convolved == {torch.float32}
+    assert (predicting.convolved, predicting.rounded) == ({torch.float32}, False)
 
 
 def test_a_network_trained_in_bfloat16_learns_the_same(fits, monkeypatch):
     exact = predict(fits.fitted("sgd"), fits.validation).probabilities
-    monkeypatch.setattr(training, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(precision, "has_bfloat16", lambda device: True)
     rounded = predict(replace(fits, _fitted={}).fitted("sgd"), fits.validation).probabilities
     assert 0 < abs(rounded - exact).max() < 0.05
 

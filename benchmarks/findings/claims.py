@@ -1,0 +1,104 @@
+"""The study's claims as paired comparisons on test images, each with a verdict."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from uqsweep.orchestrator.reporting.evidence import Candidate, Evidence
+from uqsweep.orchestrator.reporting.statistics import Bootstrap, Estimate
+from uqsweep.orchestrator.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The claim is that the estimate is above 0, and where it names a size, within `size`."""
+
+    claim: int
+    text: str
+    estimate: Estimate
+    size: tuple[float, float] = (0.0, math.inf)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        found = self.estimate
+        return found.value - found.half_width, found.value + found.half_width
+
+    @property
+    def verdict(self) -> str:
+        low, high = self.interval
+        if high < self.size[0]:
+            return "does not hold"
+        if low <= 0:
+            return "cannot be told"
+        return "holds, and by more" if low > self.size[1] else "holds"
+
+
+def on(method: str, arch: str = "small", variant: str = "base") -> Candidate:
+    return Candidate(method, variant, arch)
+
+
+def comparisons(runs: Path) -> Iterator[Comparison]:
+    run = RunFolder.existing(runs / "methods")
+    four, two = Evidence(run, "multiclass"), Evidence(run, "binary")
+    samples, networks = (
+        Evidence(RunFolder.existing(runs / name), "multiclass") for name in ("samples", "networks")
+    )
+
+    def gain(a: Candidate, b: Candidate, evidence: Evidence = four) -> Estimate:
+        return evidence.difference(a, b, "accuracy")
+
+    for several, one in (("mswag", "swag"), ("de", "sgd")):
+        yield Comparison(1, f"{several} over {one}", gain(on(several), on(one)))
+    de, sgd = (four.records[on(name)].replicates for name in ("de", "sgd"))
+    surplus = sum(de["test", metric] - sgd["test", metric] for metric in ("accuracy", "ece"))
+    found = Estimate.of(surplus, four.estimate(on("de"), "accuracy").groups)
+    yield Comparison(2, "de's gain in accuracy over its fall in ECE", found)
+    yield Comparison(3, "sl over dl", gain(on("sl"), on("dl")))
+    yield Comparison(3, "sl over dl, binary", gain(on("sl"), on("dl"), two))
+    yield Comparison(4, "psgld over sgld", gain(on("psgld"), on("sgld")))
+    many, few = (on("psgld", variant=f"samples={count}") for count in (100, 20))
+    yield Comparison(4, "psgld's 100 samples over 20", gain(many, few, samples), (0.05, 0.05))
+    leaders = [on(name, "pixels") for name in ("gb", "gp", "rf")]
+    others = [c for c in four.unscaled if c.arch == "pixels" and c not in leaders]
+    rival = four.ranked("accuracy", others)[0]
+    for leader in leaders:
+        yield Comparison(5, f"{leader.method} over {rival.method}, on pixels", gain(leader, rival))
+    for leader in leaders:
+        found = gain(on(leader.method), leader)
+        yield Comparison(5, f"{leader.method} on features over pixels", found, (0.01, 0.03))
+    found = gain(on("sgd", "resnet50"), on("sgd", "alexnet"), networks)
+    yield Comparison(6, "resnet50 over alexnet", found, (0.04, 0.05))
+    yield from _on_unseen_classes(Evidence(run, "ood"))
+
+
+def _on_unseen_classes(ood: Evidence) -> Iterator[Comparison]:
+    groups = ood.run.groups().query("test_set == 'test'").set_index("image")["group"]
+
+    def covid_probabilities(
+        candidate: Candidate, classes: list[str]
+    ) -> tuple[np.ndarray, Bootstrap]:
+        tables = [ood.run.predictions(trial) for trial in ood.records[candidate].trials]
+        tables = [t[(t["split"] == "test") & t["label"].isin(classes)] for t in tables]
+        bootstrap = Bootstrap(groups[tables[0]["image"]].to_numpy())
+        return np.array([table["p:COVID"] for table in tables]), bootstrap
+
+    def mean_of(values: np.ndarray, bootstrap: Bootstrap) -> Estimate:
+        return Estimate.of(np.array([bootstrap.mean(seed) for seed in values]), bootstrap.groups)
+
+    unseen = ["Lung_Opacity", "Viral Pneumonia"]
+    p, bootstrap = covid_probabilities(on("sgd"), unseen)
+    confidence = np.maximum(p, 1 - p)
+    # Halfway from a coin's confidence to certainty.
+    yield Comparison(
+        7, "sgd's confidence on unseen over 75%", mean_of(confidence - 0.75, bootstrap)
+    )
+    p, viral = covid_probabilities(on("sgd"), ["Viral Pneumonia"])
+    found = mean_of((p >= 0.5) - 0.5, viral)
+    yield Comparison(7, "viral pneumonia that sgd calls COVID over 50%", found)
+    for cautious in (on("kfl"), on("gp", "pixels")):
+        p = covid_probabilities(cautious, unseen)[0]
+        found = mean_of(confidence - np.maximum(p, 1 - p), bootstrap)
+        yield Comparison(7, f"sgd's confidence on unseen over {cautious.method}'s", found)
