@@ -83,12 +83,13 @@ class RunFolder:
         return self._prediction_table(trial).to_pandas()
 
     def predicted(self, trial: TrialResult) -> Predicted:
-        return Predicted.of(self._prediction_table(trial))
+        return Predicted.of(self._prediction_table(trial, without=("image", "entropy")))
 
-    def _prediction_table(self, trial: TrialResult) -> pa.Table:
+    def _prediction_table(self, trial: TrialResult, without: tuple[str, ...] = ()) -> pa.Table:
         try:
             with pq.ParquetFile(self.path / trial.predictions, pre_buffer=False) as file:
-                return file.read(use_threads=False)
+                columns = [name for name in file.schema.names if name not in without]
+                return file.read(columns, use_threads=False)
         except (OSError, ValueError):
             raise InputError(
                 f"{self.path / trial.predictions} is missing or damaged. Delete it if it is there, "

@@ -4,6 +4,7 @@ The peer trains with Adam and no augmentation, and gets its images as one tensor
 not timed, while our time is the whole command, with Ray's start and the report.
 """
 
+import copy
 import logging
 import warnings
 from collections.abc import Callable, Iterable
@@ -31,8 +32,7 @@ METHODS = ("sgd", "mcd", "de", "swag", "sghmc")
 OURS = [
     *(f"sgd.epochs={EPOCHS}", f"mcd.samples={DRAWS}", f"de.members={MEMBERS}"),
     *(f"swag.epochs={SWAG_EPOCHS}", f"swag.samples={DRAWS}"),
-    *("sghmc.warm_start=false", "sghmc.cycle=1"),
-    *(f"sghmc.burn_in={BURN_IN}", f"sghmc.samples={EPOCHS - BURN_IN}"),
+    *("sghmc.cycle=1", f"sghmc.burn_in={BURN_IN}", f"sghmc.samples={EPOCHS - BURN_IN}"),
 ]
 Optimiser = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
 Scores = dict[str, float]
@@ -68,7 +68,8 @@ class Peer:
         return self._scores(model, EPOCHS + SWAG_EPOCHS)
 
     def sghmc(self) -> Scores:
-        model = CheckpointCollector(self._network(), BURN_IN, 1, use_final_model=False)
+        start = copy.deepcopy(self._plain).train()  # a warm start, as ours has by default
+        model = CheckpointCollector(start, BURN_IN, 1, use_final_model=False)
         return self._scores(model, EPOCHS, optimiser=SGHMC)
 
     def _network(self) -> Network:

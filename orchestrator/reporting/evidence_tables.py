@@ -111,14 +111,14 @@ def ood_tables(evidence: Evidence) -> Iterator[Table]:
     yield Table("ood-detection", "Detecting unseen classes", cells, _VERDICTS)
 
     negative, positive = evidence.classes
-    shares = {}
-    for candidate in verdicts:
-        table = pd.concat(map(evidence.run.predictions, evidence.records[candidate].trials))
-        unseen = table[(table["split"] == "test") & ~table["label"].isin(evidence.classes)]
-        shares[candidate] = (unseen[f"p:{positive}"] >= 0.5).groupby(unseen["label"]).mean()
+    first = evidence.run.predicted(evidence.records[next(iter(verdicts))].trials[0])
+    names = first.label_names[first.split == "test"]
+    called = {
+        c: (evidence.pooled(c).probabilities[:, 1] >= 0.5).reshape(-1, len(names)) for c in verdicts
+    }
     by_class: dict[str, Column] = {
-        f"{name} called {positive}": lambda c, name=name: _text(shares[c][name])  # type: ignore[misc]
-        for name in next(iter(shares.values())).index
+        f"{name} called {positive}": lambda c, name=name: _text(called[c][:, names == name].mean())  # type: ignore[misc]
+        for name in sorted(set(names) - set(evidence.classes))
     }
     note = (
         f"The share of each unseen class that is called {positive}. The rest is called {negative}."

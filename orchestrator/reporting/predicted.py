@@ -21,6 +21,7 @@ class Scored(NamedTuple):
 class Predicted:
     classes: list[str]
     scored: Scored
+    label_names: np.ndarray
     split: np.ndarray
     aleatoric: np.ndarray
     epistemic: np.ndarray
@@ -31,13 +32,12 @@ class Predicted:
         labels, split = (table[c].combine_chunks().dictionary_encode() for c in ("label", "split"))
         numbers = [classes.index(n) if n in classes else -1 for n in labels.dictionary.to_pylist()]
         probabilities = np.column_stack([table[f"p:{name}"].to_numpy() for name in classes])
-        return cls(
-            classes,
-            Scored(probabilities, np.array(numbers)[labels.indices.to_numpy()]),
-            np.array(split.dictionary.to_pylist())[split.indices.to_numpy()],
-            table["aleatoric"].to_numpy(),
-            table["epistemic"].to_numpy(),
+        label_names, parts = (
+            np.array(c.dictionary.to_pylist())[c.indices.to_numpy()] for c in (labels, split)
         )
+        scored = Scored(probabilities, np.array(numbers)[labels.indices.to_numpy()])
+        aleatoric, epistemic = (table[c].to_numpy() for c in ("aleatoric", "epistemic"))
+        return cls(classes, scored, label_names, parts, aleatoric, epistemic)
 
     def part(self, name: str) -> Scored:
         chosen = self.split == name

@@ -26,25 +26,28 @@ class Bootstrap:
         shares = np.full(self.groups, 1 / self.groups)
         counts = np.random.default_rng(seed).multinomial(self.groups, shares, RESAMPLES)
         self._weights = np.vstack([np.ones(self.groups), counts])[:, group]
+        self._counts = np.ascontiguousarray(self._weights.T, np.int32)  # images × resamples
+        self._totals = self._weights.sum(1)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return self._weights @ values / self._weights.sum(1)
+        return self._weights @ values / self._totals
 
     def ece(self, confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
         gaps = np.eye(metrics.ECE_BINS)[metrics.confidence_bins(confidence)]
         gaps *= (confidence - correct)[:, None]
-        return np.abs(self._weights @ gaps).sum(1) / self._weights.sum(1)
+        return np.abs(self._weights @ gaps).sum(1) / self._totals
 
     def auroc(self, scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
         order = np.flatnonzero(~positive)[np.argsort(scores[~positive])]
-        below = np.pad(self._weights[:, order].cumsum(1), ((0, 0), (1, 0)))
+        below = np.zeros((len(order) + 1, len(self._weights)), np.int32)
+        self._counts[order].cumsum(0, np.int32, out=below[1:])
         left, right = (
             np.searchsorted(scores[order], scores[positive], s) for s in ("left", "right")
         )
-        weights = self._weights[:, positive]
-        wins = (weights * (below[:, left] + below[:, right])).sum(1) / 2
+        weights = self._counts[positive]
+        wins = np.einsum("ir,ir->r", weights, below[left] + below[right], dtype=np.int64) / 2
         with np.errstate(invalid="ignore"):
-            return wins / (weights.sum(1) * below[:, -1])
+            return wins / (weights.sum(0, dtype=np.int64) * below[-1])
 
 
 @dataclass(frozen=True)
