@@ -44,4 +44,4 @@ def release_card(device: torch.device) -> float | None:
 
 def _kind(job: Job) -> Hashable:
     fit = fit_of(job)
-    return type(job), fit.method, repr(fit.settings), fit.problem
+    return type(job).__name__, fit.method, repr(fit.settings), fit.problem
