@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from uqsweep.methods import precision
+from uqsweep.methods.averaging import average
 from uqsweep.methods.checks import toy_images
 from uqsweep.methods.context import run_fit
 from uqsweep.methods.local import LocalFits, predict
@@ -62,8 +63,9 @@ def test_bfloat16_reaches_plain_descent_alone_and_tf32_training_alone(fits, monk
     state, seen = fit_watched(fits, name)
     assert (torch.bfloat16 in seen.convolved) == (name in DESCENT)
     assert seen.rounded == (name in DESCENT + POSTERIORS)
+    draws = state.draws(0)  # may build a network, which finds its width on a blank image
     with Operations() as predicting:
-        predict(state, fits.validation)
+        average(draws, fits.validation)
     assert (predicting.convolved, predicting.rounded) == ({torch.float32}, False)
 
 
