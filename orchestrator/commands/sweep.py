@@ -74,8 +74,12 @@ def sweep_command(
         else:
             say("Stopped. Repeat the command to resume.")
         return INTERRUPTED
-    if status in (0, 1) and (out / "run.json").exists():
-        print_report(RunFolder(out))
+    if status in (0, 1):
+        # A driver that crashes on a cluster exits with 1 too, and has written no report.
+        if (out / "run.json").exists() and (run := RunFolder(out)).manifest.complete:
+            print_report(run)
+        else:
+            say("The sweep ended early, with the error above. Repeat the command to resume.")
     return status
 
 

@@ -7,6 +7,7 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -32,7 +33,8 @@ def cluster(tmp_path_factory):
                 initialize_head=True, head_node_args=NODE | {"include_dashboard": True}
             )
             for _ in range(2):
-                cluster.add_node(**NODE)
+                # Nodes that share a folder delete each other's copy of a job's code.
+                cluster.add_node(**NODE, temp_dir=tempfile.mkdtemp(prefix="ray"))
         yield cluster
         cluster.shutdown()
 

@@ -54,7 +54,7 @@ MISTAKES = {
     "Kronecker covariance for its root": (LAPLACE, "exponent=-0.5", "exponent=-1", "kfl_equals"),
     "no prior outside the subspace": (LAPLACE, "return noise * precision**-0.5 + vectors", "return vectors", "ll_keeps"),
     "the smallest variances": (LAPLACE, "variance.topk(", "(-variance).topk(", "sl_inverts"),
-    "sampled weights, not linearised": (LAPLACE, "(logits + sign * change)", "torch.func.functional_call(weights.network, {n: w + sign * offset[n] for n, w in weights.tensors.items()}, (images,))", "through_the_linearised"),
+    "sampled weights, not linearised": (LAPLACE, "torch.stack(linearised(weights, offset, images))", "torch.stack([logits := weights.network(images), torch.func.functional_call(weights.network, {n: w + offset[n] for n, w in weights.tensors.items()}, (images,)) - logits])", "through_the_linearised"),
     "the prior tuned on training labels": (LAPLACE, "labels = context.validation.labels", "labels = context.train.labels.repeat(2)[: len(context.validation)]", "prior_is_wide"),
     "no Metropolis step": ("neural/hmc.py", "torch.rand(()) < acceptance", "True", "metropolis"),
 }  # fmt: skip
