@@ -88,6 +88,9 @@ def _torchvision_body(name: str, channels: int, size: int, pretrained: bool) -> 
         # Its pretrained weights load only with the auxiliary heads, which torchvision then drops.
         options |= {} if pretrained else {"aux_logits": False, "init_weights": False}
         options["transform_input"] = False
+    if name == "resnet50":
+        # Sixteen branches at full strength make the features so large that training blows up.
+        options["zero_init_residual"] = True
     model = get_model(name, **options)
     if hasattr(model, "fc"):
         model.fc = nn.Identity()
@@ -124,6 +127,6 @@ for _name, _outline in {
         _name,
         rgb_only=True,
         has_pretrained=True,
-        lr_scale=0.2 if _name in ("alexnet", "vgg16") else 1.0,
+        lr_scale=0.2 if _name in ("alexnet", "resnet50", "vgg16") else 1.0,
         outline=lambda channels, size, outline=_outline: outline,
     )(partial(_torchvision_body, _name))

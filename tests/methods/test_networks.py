@@ -10,7 +10,7 @@ from uqsweep.methods.checks import toy_images
 from uqsweep.methods.context import run_fit
 from uqsweep.methods.images import randomly_shifted
 from uqsweep.methods.local import LocalFits, predict
-from uqsweep.methods.network import Problem, build_network, count_weights, traced_weights
+from uqsweep.methods.network import Network, Problem, build_network, count_weights, traced_weights
 from uqsweep.methods.registry import create, method_classes
 from uqsweep.methods.training import one_cycle
 from uqsweep.orchestrator.execution import load_state
@@ -71,6 +71,17 @@ def test_a_pretrained_body_starts_from_its_published_weights(pictures, tmp_path)
     found = load_state(sweep.store, sweep.trials[0].fit.key, CPU).network().body
     published = timm.create_model(name, pretrained=True)
     torch.testing.assert_close(found.layer4[1].conv2.weight, published.layer4[1].conv2.weight)
+
+
+@pytest.mark.parametrize("arch", ["small", "resnet18", "resnet50", "googlenet", "mobilenet_v2"])
+def test_the_default_step_is_stable_for_the_output_layer_at_the_start(arch):
+    torch.manual_seed(0)
+    problem, sgd = Problem(arch, 4, 1, 32), create("sgd", {})
+    with torch.no_grad():
+        features = Network(problem).train().features(torch.randn(16, 1, 32, 32))
+    # The NLL's curvature along the mean feature, and momentum SGD's limit on a quadratic.
+    curvature = features.mean(0).square().sum() / problem.classes
+    assert sgd.lr * problem.lr_scale * curvature < 2 * (1 + sgd.momentum)
 
 
 _TINY = {
