@@ -29,7 +29,7 @@ class Comparison:
     @property
     def verdict(self) -> str:
         low, high = self.interval
-        if high < self.size[0]:
+        if high <= self.size[0]:
             return "does not hold"
         if low <= 0:
             return "cannot be told"
