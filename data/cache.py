@@ -15,7 +15,7 @@ import platformdirs
 from filelock import FileLock
 
 from uqsweep.data.copies import copy_groups
-from uqsweep.data.decode import Decoded, Facts, decode
+from uqsweep.data.decode import THUMBNAIL_SIZE, Decoded, Facts, decode
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError, listed
 from uqsweep.data.listing import Entry, Listing
@@ -87,7 +87,10 @@ def _build(listing: Listing, size: int, folder: Path) -> None:
 
 
 def _write(listing: Listing, size: int, folder: Path) -> None:
-    thumbnails, rows, unreadable = [], [], {}
+    rows: list[tuple[Any, ...]] = []
+    unreadable = {}
+    # Copied into one array: each of Pillow's own small buffers would pin 64 kB of the heap.
+    thumbnails = np.empty((len(listing.entries), THUMBNAIL_SIZE, THUMBNAIL_SIZE), np.uint8)
     # Whether the set is grey is known only after the last image, so spool the pixels first.
     with tempfile.TemporaryFile(dir=folder) as spool:
         for entry, result in zip(listing.entries, decode_all(listing, size), strict=True):
@@ -95,15 +98,15 @@ def _write(listing: Listing, size: int, folder: Path) -> None:
                 unreadable[entry.image] = result
                 continue
             spool.write(result.pixels.tobytes())
-            thumbnails.append(result.thumbnail)
+            thumbnails[len(rows)] = result.thumbnail
             rows.append((*entry, *result.facts))
         (folder / _UNREADABLE_FILE).write_text(json.dumps(unreadable))
         if not rows:
             return
         table = pd.DataFrame(rows, columns=[*Entry._fields, *Facts._fields])
         _write_pixels(spool, table["channels"].tolist(), size, folder / PIXELS_FILE)
-    stacked = np.stack(thumbnails)
-    del thumbnails, rows
+    stacked = thumbnails[: len(rows)]
+    del rows
     np.save(folder / THUMBNAILS_FILE, stacked)
     table["copy_group"] = copy_groups(stacked, table[["width", "height"]].min(axis=1).to_numpy())
     table.to_parquet(folder / TABLE_FILE)
