@@ -14,7 +14,11 @@ MAX_UNPACKED_BYTES = 500 * 10**9
 
 def open_archive(file: Path, limit: int) -> zipfile.ZipFile:
     try:
-        archive = zipfile.ZipFile(file)
+        archive = zipfile.ZipFile(file, metadata_encoding="utf-8")  # macOS does not say so
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{file} holds names that are not UTF-8. Unpack it and pass the folder."
+        ) from None
     except zipfile.BadZipFile:
         raise InputError(f"{file} is damaged or not what its name says. Save it again.") from None
     if sum(member.file_size for member in archive.infolist()) > limit:

@@ -33,6 +33,8 @@ class Audit(BaseModel):
     conflicting_copies: list[list[str]]
     left_out: list[str]
     skipped: list[str]
+    without_patient: int = 0
+    split_series: list[str] = []  # images with a look-alike, though no copy, in another part
     externals: dict[str, ExternalAudit] = {}
 
     @property
@@ -67,6 +69,16 @@ class Audit(BaseModel):
             yield (
                 f"{len(self.left_out):,} images were left out, because the given split holds out "
                 "a copy of them or another image of their patient."
+            )
+        if self.patients and self.without_patient:
+            yield (
+                f"{self.without_patient:,} images have no patient ID, so their patients may "
+                "straddle the split. Fill in their IDs."
+            )
+        if self.split_series:
+            yield (
+                f"{len(self.split_series):,} images have a look-alike in another part, as "
+                "neighbouring slices or frames do. Give each series one ID in a patient column."
             )
         if skipped := len(self.skipped) + sum(len(e.skipped) for e in self.externals.values()):
             yield f"{skipped:,} unreadable, missing or unlabelled images were skipped."
@@ -110,6 +122,8 @@ def audit(
         conflicting_copies=copies[twins["label"].nunique() > 1].tolist(),
         left_out=_left_out(dataset),
         skipped=dataset.skipped,
+        without_patient=(table["patient"] == "").sum(),
+        split_series=_split_series(table),
         externals={
             name: ExternalAudit(
                 images=len(external.table),
@@ -125,6 +139,11 @@ def audit(
 
 def _patients(dataset: Dataset) -> set[str]:
     return set(dataset.table["patient"].unique()) - {""}
+
+
+def _split_series(table: pd.DataFrame) -> list[str]:
+    other_part = table["look_alike"].map(table["split"]).fillna(table["split"])
+    return table.loc[other_part != table["split"], "image"].tolist()
 
 
 def _left_out(dataset: Dataset) -> list[str]:

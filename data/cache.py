@@ -14,14 +14,12 @@ import pandas as pd
 import platformdirs
 from filelock import FileLock
 
-from uqsweep.data.copies import copy_groups
-from uqsweep.data.decode import THUMBNAIL_SIZE, Decoded, Facts, decode
+from uqsweep.data.copies import find_copies
+from uqsweep.data.decode import DECODER_VERSION, THUMBNAIL_SIZE, Decoded, Facts, decode
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError, listed
 from uqsweep.data.listing import Entry, Listing
 
-# Part of the cache's and every job's key: raise it when decoding gives other pixels.
-DECODER_VERSION = 1
 PIXELS_FILE, THUMBNAILS_FILE, TABLE_FILE = "pixels.npy", "thumbnails.npy", "images.parquet"
 _UNREADABLE_FILE = "unreadable.json"
 _CHUNK = 256
@@ -108,7 +106,8 @@ def _write(listing: Listing, size: int, folder: Path) -> None:
     stacked = thumbnails[: len(rows)]
     del rows
     np.save(folder / THUMBNAILS_FILE, stacked)
-    table["copy_group"] = copy_groups(stacked, table[["width", "height"]].min(axis=1).to_numpy())
+    sides = table[["width", "height"]].min(axis=1).to_numpy()
+    table["copy_group"], table["look_alike"] = find_copies(stacked, sides)
     table.to_parquet(folder / TABLE_FILE)
 
 
@@ -123,20 +122,26 @@ def _write_pixels(spool: IO[bytes], channels: list[int], size: int, target: Path
             file.write(np.broadcast_to(pixels.reshape(size, size, count), shape).tobytes())
 
 
-def decode_all(listing: Listing, size: int) -> Iterator[Decoded | str]:
+def decode_all(
+    listing: Listing, size: int, version: int = DECODER_VERSION
+) -> Iterator[Decoded | str]:
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
         for start in range(0, len(listing.entries), _CHUNK):
             chunk = listing.entries[start : start + _CHUNK]
-            yield from threads.map(lambda entry: _decode(listing, entry.image, size), chunk)
+            yield from threads.map(
+                lambda entry: _decode(listing, entry.image, size, version), chunk
+            )
 
 
-def _decode(listing: Listing, name: str, size: int) -> Decoded | str:
+def _decode(
+    listing: Listing, name: str, size: int, version: int = DECODER_VERSION
+) -> Decoded | str:
     try:
         name.encode()
     except UnicodeEncodeError:
         return "has a name that is not UTF-8; rename it"
     try:
-        return decode(listing.read(name), size)
+        return decode(listing.read(name), size, version)
     except InputError:
         raise
     except Exception as error:  # decoders raise many types on a damaged file

@@ -5,34 +5,77 @@ coarse shading taken out. The second test is what tells two chest X-rays apart.
 """
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 MIN_CORRELATION = 0.96
 MIN_DETAIL_CORRELATION = 0.93
 # A longer chain of look-alikes is a series, such as neighbouring slices, not one picture.
 MAX_CHAIN = 12
+MIN_MEAN_CORRELATION = 0.97
+# More images than this, or most of the data, share a scene, as under a fixed camera.
+MAX_COPIES = 100
 # Different pictures of a few pixels, such as handwritten digits, can be very much alike.
 _TINY_SIDE, _MIN_TINY_CORRELATION = 48, 0.99
 _BLOCK, _SKETCH_SIZE = 2048, 127
 Pair = tuple[float, int, int]  # similarity, and two indices
 
 
-def copy_groups(thumbnails: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """A number for each image, shared by copies of one picture. `sides` are the originals'."""
+class Copies(NamedTuple):
+    group: np.ndarray  # a number for each image, shared by copies of one picture
+    look_alike: np.ndarray  # where a series was cut: the most similar image across the cut, or -1
+
+
+def find_copies(thumbnails: np.ndarray, sides: np.ndarray) -> Copies:
+    """`sides` are the originals' shorter sides."""
     numbers: dict[bytes, int] = {}
     position = np.array([numbers.setdefault(t.tobytes(), len(numbers)) for t in thumbnails])
     del numbers
     first = np.unique(position, return_index=True)[1]
-    group = np.arange(len(first))
-    members = {index: [index] for index in range(len(first))}
-    for similarity, a, b in sorted(near_copy_pairs(thumbnails[first], sides[first]), reverse=True):
+    distinct = thumbnails[first]
+    pairs = sorted(near_copy_pairs(distinct, sides[first]), reverse=True)
+    group = _with_many_copies_joined(_chains(pairs, len(first)), pairs, distinct)
+    look_alike = np.full(len(first), -1)
+    for _, a, b in reversed(pairs):
+        if group[a] != group[b]:
+            look_alike[a], look_alike[b] = first[b], first[a]
+    return Copies(group[position], look_alike[position])
+
+
+def _chains(pairs: list[Pair], count: int) -> np.ndarray:
+    group = np.arange(count)
+    members = {index: [index] for index in range(count)}
+    for similarity, a, b in pairs:
         kept, merged = int(group[a]), int(group[b])
         within_limit = len(members[kept]) + len(members[merged]) <= MAX_CHAIN
         if kept != merged and (within_limit or similarity > 0.9995):
             group[members[merged]] = kept
             members[kept] += members.pop(merged)
-    return group[position]
+    return group
+
+
+def _with_many_copies_joined(
+    chain: np.ndarray, pairs: list[Pair], thumbnails: np.ndarray
+) -> np.ndarray:
+    """Join chains that are alike throughout. A series drifts, but copies of one picture do not."""
+    cuts = dict.fromkeys((chain[a], chain[b]) for _, a, b in pairs if chain[a] != chain[b])
+    if not cuts:
+        return chain
+    from scipy.cluster.hierarchy import DisjointSet
+
+    members = pd.Series(chain).groupby(chain).indices
+    joined = DisjointSet(members)
+    sums = {c: _detail(thumbnails[members[c]]).sum(0) for c in {c for cut in cuts for c in cut}}
+    sizes = {c: len(members[c]) for c in sums}
+    for cut in cuts:
+        a, b = (joined[c] for c in cut)
+        if a != b and sums[a] @ sums[b] >= MIN_MEAN_CORRELATION * sizes[a] * sizes[b]:
+            joined.merge(a, b)
+            sums[joined[a]], sizes[joined[a]] = sums[a] + sums[b], sizes[a] + sizes[b]
+    group = np.array([joined[c] for c in chain])
+    return np.where(np.bincount(group)[group] <= min(MAX_COPIES, len(group) // 2), group, chain)
 
 
 def near_copy_pairs(thumbnails: np.ndarray, sides: np.ndarray, border: int = 0) -> list[Pair]:

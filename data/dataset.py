@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,16 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from uqsweep.data.cache import (
-    DECODER_VERSION,
-    PIXELS_FILE,
-    TABLE_FILE,
-    THUMBNAILS_FILE,
-    decoded_folder,
-)
+from uqsweep.data.cache import PIXELS_FILE, TABLE_FILE, THUMBNAILS_FILE, decoded_folder
+from uqsweep.data.decode import RESIZE_VERSION
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError
-from uqsweep.data.listing import ReadOptions
+from uqsweep.data.listing import ReadOptions, folded_label
 from uqsweep.data.sources import list_source
 from uqsweep.data.split import LEFT_OUT, split_images
 
@@ -55,7 +49,7 @@ class Dataset:
     @cached_property
     def pixels_key(self) -> str:
         shape = np.load(self.pixels_file, mmap_mode="r").shape
-        return digest(DECODER_VERSION, shape, self.images["content"].tolist())
+        return digest(RESIZE_VERSION, shape, self.images["content"].tolist())
 
     @property
     def thumbnails(self) -> np.ndarray:
@@ -135,9 +129,7 @@ def _check_classes(classes: set[str], least: int) -> None:
         )
     spellings = defaultdict(list)
     for name in sorted(classes):
-        spellings[unicodedata.normalize("NFC", " ".join(name.split())).casefold()].append(
-            f"'{name}'"
-        )
+        spellings[folded_label(name)].append(f"'{name}'")
     for names in spellings.values():
         if len(names) > 1:
             raise InputError(

@@ -10,7 +10,7 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi
 from uqsweep.data.intensity import check_dimensions, to_eight_bits
 
 
-def read_dicom(content: bytes) -> tuple[np.ndarray, str]:
+def read_dicom(content: bytes, version: int) -> tuple[np.ndarray, str]:
     """8-bit pixels, and the patient's ID."""
     file = pydicom.dcmread(io.BytesIO(content))
     if "Rows" not in file:
@@ -20,8 +20,11 @@ def read_dicom(content: bytes) -> tuple[np.ndarray, str]:
     if kind == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, file)
     elif kind.startswith("MONOCHROME"):
-        pixels = _windowed(apply_modality_lut(pixels, file), file)
-    pixels = to_eight_bits(pixels)
+        rescaled = apply_modality_lut(pixels, file)
+        # A rescaling that changes nothing must not make an 8-bit image look deep.
+        unchanged = version > 1 and np.array_equal(rescaled, pixels)
+        pixels = _windowed(pixels if unchanged else rescaled, file)
+    pixels = to_eight_bits(pixels, version)
     return 255 - pixels if kind == "MONOCHROME1" else pixels, str(file.get("PatientID", "")).strip()
 
 

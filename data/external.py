@@ -9,15 +9,15 @@ from uqsweep.data.copies import near_copy_pairs
 from uqsweep.data.dataset import Dataset, load_unsplit
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError
-from uqsweep.data.listing import ReadOptions
+from uqsweep.data.listing import ReadOptions, folded_label
 from uqsweep.data.split import LEFT_OUT
 
 
 def load_external(source: str, main: Dataset, size: int, options: ReadOptions) -> Dataset:
     """All its images are test images, except copies of those that shaped a model."""
     external = load_unsplit(source, size, options, least_classes=1)
-    spelling = {name.casefold(): name for name in main.classes}
-    labels = external.images["label"].map(lambda name: spelling.get(name.casefold(), name))
+    spelling = {folded_label(name): name for name in main.classes}
+    labels = external.images["label"].map(lambda name: spelling.get(folded_label(name), name))
     key = digest("overlap", main.fingerprint, external.folder.name)
     seen = external.images.index.isin(remembered(key, lambda: _overlap(main, external)))
     # A patient with one image in the training set is not a new patient.

@@ -1,5 +1,7 @@
 """Labels, and a given split, from the names of folders."""
 
+import unicodedata
+from collections import defaultdict
 from pathlib import Path
 
 from uqsweep.data.errors import InputError
@@ -32,36 +34,54 @@ def entries_from_names(names: list[str]) -> tuple[list[Entry], list[str]]:
     folders = sorted({path[depth] for path in paths if len(path) > depth + 1})
     parts = {folder: part_named(folder) for folder in folders}
     # One such name may be a class, as in `car/` and `train/`, unless it holds classes itself.
-    has_split = sum(map(bool, parts.values())) > 1 or any(
+    has_split = len(set(parts.values()) - {""}) > 1 or any(
         len(path) > depth + 2 and parts[path[depth]] and path[depth + 1] != "images"
         for path in paths
     )
     if has_split and not all(parts.values()):
-        others = ", ".join(folder for folder, part in parts.items() if not part)
+        named = ", ".join(folder for folder, part in parts.items() if part)
+        others = [folder for folder, part in parts.items() if not part]
         raise InputError(
-            f"The data mixes train, validation or test folders with other folders ({others}). "
-            "Move those away, or put every class folder inside a part."
+            f"The data mixes folders named like parts of a split ({named}) with other folders "
+            f"({', '.join(others[:10])}). Move those away, or name them train, validation or test. "
+            "If all are classes, rename the first kind, or pass a manifest."
         )
-    label_depth = depth + has_split
-    entries = sorted(
-        Entry("/".join(path), path[label_depth], parts[path[depth]] if has_split else "")
-        for path in paths
-        if len(path) > label_depth + 1
-        and not _MASK_FOLDERS & {folder.lower() for folder in path[label_depth + 1 : -1]}
-    )
-    unlabelled = sorted("/".join(path) for path in paths if len(path) <= label_depth + 1)
-    return _with_inner_parts(entries, label_depth), [
-        f"{n}: is in no class folder" for n in unlabelled
-    ]
+    wrapped = _wrapped_parts(paths, depth) if has_split else set()
+    entries, unlabelled, inner_folders = [], [], []
+    for path in sorted(paths, key="/".join):
+        name, below = "/".join(path), path[depth + has_split : -1]
+        below = below[1:] if below and path[depth] in wrapped else below
+        if not below:
+            unlabelled.append(f"{name}: is in no class folder")
+        elif not _MASK_FOLDERS & {folder.lower() for folder in below[1:]}:
+            label = unicodedata.normalize("NFC", below[0])  # macOS stores accents apart
+            entries.append(Entry(name, label, parts[path[depth]] if has_split else ""))
+            inner_folders.append("".join(below[1:2]))
+    return entries if has_split else _with_inner_parts(entries, inner_folders), unlabelled
 
 
-def _with_inner_parts(entries: list[Entry], label_depth: int) -> list[Entry]:
-    """Honour a split that is laid out as `class/part/file`."""
-    inner = [entry.image.split("/")[label_depth + 1 : -1][:1] for entry in entries]
-    parts = {folder[0]: part_named(folder[0]) for folder in inner if folder}
-    if not all(inner) or not all(parts.values()) or any(entry.part for entry in entries):
-        return entries
-    return [e._replace(part=parts[folder[0]]) for e, folder in zip(entries, inner, strict=True)]
+def _wrapped_parts(paths: list[list[str]], depth: int) -> set[str]:
+    """Parts that hold their classes one folder down, as in `train/train/` or `train/images/`."""
+    inside, deep = defaultdict(set), set()
+    for path in paths:
+        if len(path) > depth + 2:
+            inside[path[depth]].add(path[depth + 1])
+        if len(path) > depth + 3:
+            deep.add(path[depth])
+    return {
+        folder
+        for folder, (only, *more) in inside.items()
+        if folder in deep and not more and (part_named(only) or only.lower() == "images")
+    }
+
+
+def _with_inner_parts(entries: list[Entry], folders: list[str]) -> list[Entry]:
+    """Honour a split that is laid out as `class/part/file`. Images outside it are for training."""
+    parts = {folder: part_named(folder) for folder in set(folders)}
+    split = [e._replace(part=parts[folder]) for e, folder in zip(entries, folders, strict=True)]
+    in_parts = [entry.label for entry in split if entry.part]
+    every_class = set(in_parts) == {entry.label for entry in entries}
+    return split if every_class or len(in_parts) > len(entries) / 2 else entries
 
 
 def _without_masks(paths: list[list[str]]) -> list[list[str]]:

@@ -1,8 +1,10 @@
 """A data set before decoding: which images, with which labels."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +15,10 @@ PARTS = ("train", "validation", "calibration", "test")
 MAX_IMAGES = 1_000_000
 MAX_FILE_BYTES = 1_000_000_000
 _PART_SPELLINGS = {
-    "train": "train|training|trainset",
-    "validation": "val|valid|validate|validation|valset|dev",
+    "train": "train|training",
+    "validation": "val|valid|validate|validation|dev",
     "calibration": "cal|calib|calibration",
-    "test": "test|testing|testset",
+    "test": "test|testing",
 }
 
 
@@ -45,13 +47,19 @@ class ReadOptions:
     skip_unreadable: bool = False
 
 
+@lru_cache(maxsize=1000)
 def part_named(name: str) -> str:
     """The part that names such as `Training`, `val` or `seg_test` mean, or an empty string."""
     words = re.split(r"[\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     for part, spellings in _PART_SPELLINGS.items():
-        if any(re.fullmatch(spellings, word) for word in words):
+        if any(re.fullmatch(f"({spellings})(data)?(set|images|imgs)?", word) for word in words):
             return part
     return ""
+
+
+def folded_label(name: str) -> str:
+    """Equal for labels that differ only in case, spaces or how their accents are stored."""
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
 def check_count(count: int) -> None:

@@ -3,34 +3,18 @@
 import csv
 import io
 import itertools
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from uqsweep.data.archives import open_archive
+from uqsweep.data.columns import COLUMN_NAMES, Row, SplitFinder, matching_columns
 from uqsweep.data.errors import InputError, unknown
 from uqsweep.data.listing import MAX_IMAGES, ReadOptions, check_count
 
 MAX_BYTES = 500 * 10**6
 _HEADER_WITHIN = 50
-_ID = "(id|no|nr|num|number|code)?"
-# For each role, patterns for a column's name in order of preference.
-_COLUMN_NAMES = {
-    "image": (
-        "(image|img|file)?(file)?path|(image|img)?file(name)?|(image|img)(name)?|fname",
-        "(image|img)(id|index)",
-    ),
-    "label": (
-        "(class)?label(s|name)?",
-        "class(name)?|diagnosis|category|target|dx|finding(labels)?",
-    ),
-    "patient": (f"(patient|subject|participant|person){_ID}|pid|mrn", f"(case|lesion|group){_ID}"),
-    "site": (f"(site|hospital|cent(er|re)|institution|clinic){_ID}",),
-    "part": ("split|subset|partition|set",),
-}
-Row = list[str]
 
 
 @dataclass(frozen=True)
@@ -51,11 +35,11 @@ def read_sheet(file: Path, options: ReadOptions) -> Sheet:
     for reading in _readings(file):
         rows = enumerate(([_clean(cell) for cell in row] for row in reading), 1)
         for _, row in itertools.islice(rows, _HEADER_WITHIN):
-            if all(_matches(row, role, given[role]) for role in ("image", "label")):
+            if all(matching_columns(row, role, given[role]) for role in ("image", "label")):
                 return _below_header(row, rows, given, file)
             widest = max(widest, [cell for cell in row if cell], key=len)
     for role in ("image", "label"):
-        if given[role] and not _matches(widest, role, given[role]):
+        if given[role] and not matching_columns(widest, role, given[role]):
             raise unknown("column", given[role], widest)
     if not widest:
         raise InputError(f"{file} is empty. Check that it is the right file.")
@@ -69,9 +53,9 @@ def _below_header(
     header: Row, rows: Iterable[tuple[int, Row]], given: dict[str, str], file: Path
 ) -> Sheet:
     positions: dict[str, int] = {}
-    for role in _COLUMN_NAMES:
+    for role in COLUMN_NAMES:
         name = given.get(role, "")
-        found = [] if (role, name) == ("patient", "none") else _matches(header, role, name)
+        found = [] if (role, name) == ("patient", "none") else matching_columns(header, role, name)
         if name not in ("", "none") and not found:
             raise unknown("column", name, header)
         if len(found) > 1:
@@ -83,6 +67,8 @@ def _below_header(
             positions[role] = found[0]
     width = max(index for index, name in enumerate(header) if name) + 1
     cells = []
+    spare = set() if "part" in positions else set(range(width)) - set(positions.values())
+    split_finder = SplitFinder(sorted(spare))
     for line, row in rows:
         if any(row[width:]):
             raise InputError(
@@ -94,17 +80,15 @@ def _below_header(
                 (line, {role: "".join(row[at : at + 1]) for role, at in positions.items()})
             )
             check_count(len(cells))
+            split_finder.add(row)
+    if len(splits := split_finder.found()) > 1:
+        names = " and ".join(header[at] for at in splits)
+        raise InputError(f"In {file}, {names} could each be the split. Rename one to split.")
+    for at, parts in splits.items():
+        positions["part"] = at
+        for (_, by_role), part in zip(cells, parts, strict=True):
+            by_role["part"] = part
     return Sheet({role: header[at] for role, at in positions.items()}, cells)
-
-
-def _matches(row: Row, role: str, given: str) -> list[int]:
-    if given:
-        return [at for at, name in enumerate(row) if name.casefold() == given.strip().casefold()]
-    names = [re.sub(r"[\s_#.-]", "", name.casefold()) for name in row]
-    for pattern in _COLUMN_NAMES[role]:
-        if found := [at for at, name in enumerate(names) if re.fullmatch(pattern, name)]:
-            return found
-    return []
 
 
 def _readings(file: Path) -> Iterator[Iterable[Row]]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from uqsweep.data.dataset import Dataset
+from uqsweep.data.decode import DECODER_VERSION
 from uqsweep.data.errors import InputError, listed
 from uqsweep.orchestrator.manifest import Manifest
 from uqsweep.orchestrator.plan import SEARCHED, Planner, Trial
@@ -66,6 +67,7 @@ def admit(manifest: Manifest, facts: dict[str, Any], trials: list[Trial]) -> Non
             + listed(differences, 10)
             + "\nPass a new --out, or repeat the run's own settings with --config RUN/config.yaml."
         )
+    manifest.decoder = DECODER_VERSION  # the data's hash shows that it gives the same pixels
     manifest.shared = manifest.shared | facts if finished else facts
     # A failure under settings that have since changed says nothing about this run.
     manifest.trials = {

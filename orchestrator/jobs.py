@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqsweep.data.cache import DECODER_VERSION
+from uqsweep.data.decode import RESIZE_VERSION
 from uqsweep.data.digest import digest
 from uqsweep.methods.interface import PIXELS, Method
 from uqsweep.methods.network import Problem
@@ -29,7 +29,7 @@ class ImageSet:
     def of(cls, table: pd.DataFrame, classes: tuple[str, ...], source: str) -> "ImageSet":
         labels = pd.Index(classes).get_indexer(table["label"]).astype(np.int64)
         groups = pd.factorize(table["group"])[0]
-        key = digest(DECODER_VERSION, table["content"].tolist(), labels.tolist(), groups.tolist())
+        key = digest(RESIZE_VERSION, table["content"].tolist(), labels.tolist(), groups.tolist())
         return cls(key, table.index.to_numpy(), labels, groups, source)
 
     def subset(self, indices: np.ndarray) -> "ImageSet":

@@ -97,6 +97,7 @@ class SearchResult(BaseModel):
 class Manifest(BaseModel):
     format: int = RUN_FORMAT
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:8])
+    decoder: int = 1  # the DECODER_VERSION that its results were made with
     shared: dict[str, Any] = {}  # the data's hash, the image size and the like
     complete: bool = False  # the last command ran to its end
     thresholds: list[float] = []

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from uqsweep.data.decode import DECODER_VERSION
 from uqsweep.data.errors import InputError
 
 MODEL_FORMAT = 1
@@ -12,6 +13,7 @@ MODEL_FORMAT = 1
 
 class Description(BaseModel):
     format: int = MODEL_FORMAT
+    decoder: int = 1  # new images are decoded as its training images were
     task: str
     classes: list[str]
     fit: str = Field(pattern="^[0-9a-f]+$")  # its key in the folder's store
@@ -26,7 +28,7 @@ class Description(BaseModel):
     def read(cls, folder: Path) -> "Description":
         try:
             content = json.loads((folder / "model.json").read_bytes())
-            if content["format"] > MODEL_FORMAT:
+            if content["format"] > MODEL_FORMAT or content.get("decoder", 1) > DECODER_VERSION:
                 raise InputError(f"{folder} was made by a newer uqsweep. Upgrade to open it.")
             return cls(**content)
         except (OSError, ValueError, KeyError, TypeError):

@@ -61,6 +61,7 @@ def export_trial(
     correct = probabilities.argmax(1) == labels
     cutoffs = conformal_cutoffs(probabilities, labels, promises.coverage, promises.per_class)
     description = Description(
+        decoder=run.manifest.decoder,
         task=trial.id.task,
         classes=predicted.classes,
         fit=trial.fit,

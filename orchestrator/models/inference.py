@@ -45,7 +45,7 @@ def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -
     names: list[str] = []
     with tempfile.TemporaryFile() as spool:
         pixels = np.memmap(spool, np.uint8, "w+", shape=(len(readers), size, size, 3))
-        for name, result in zip(readers, decode_all(listing, size), strict=True):
+        for name, result in zip(readers, decode_all(listing, size, model.decoder), strict=True):
             if isinstance(result, str):
                 unreadable.append(f"{name}: {result}")
             else:

@@ -9,7 +9,9 @@ from support.planning import run_folder_without_ray
 from support.running import orchestrate, results
 
 from uqsweep.data import copies
+from uqsweep.data.audit import audit
 from uqsweep.data.dataset import load_dataset
+from uqsweep.data.listing import ReadOptions
 from uqsweep.data.shortcuts import floors
 
 
@@ -62,9 +64,28 @@ def test_the_command_reports_conflicts_leaks_balance_and_the_margin(tmp_path):
         "±21.0 points",
     ):
         assert finding in outcome.output
-    audit = json.loads((tmp_path / "audit.json").read_text())
-    assert audit["conflicting_copies"] == [["test/ant/picture-000.png", "train/bee/twin.jpg"]]
-    assert audit["balance"]["bee"] == {"train": 13, "validation": 2, "calibration": 2, "test": 4}
+    saved = json.loads((tmp_path / "audit.json").read_text())
+    assert saved["conflicting_copies"] == [["test/ant/picture-000.png", "train/bee/twin.jpg"]]
+    assert saved["balance"]["bee"] == {"train": 13, "validation": 2, "calibration": 2, "test": 4}
+
+
+def test_a_series_across_parts_is_reported_until_a_patient_id_holds_it_together(tmp_path):
+    rows = [f"{file},{file.parent.name}," for file in write_class_folders(tmp_path).glob("*/*")]
+    for step in range(60):
+        before, after = (picture([7, step // 15 + n]) for n in (0, 1))
+        save(Image.blend(before, after, step % 15 / 15), tmp_path / f"slice{step}.png")
+        rows.append(f"slice{step}.png,ant,P1")
+    (tmp_path / "list.csv").write_text("\n".join(["image,label,patient", *rows]))
+
+    def audited(group_column):
+        options = ReadOptions(group_column=group_column)
+        return audit(load_dataset(str(tmp_path / "list.csv"), 16, options), {})
+
+    loose, held = audited("none"), audited("patient")
+    assert {name[:5] for name in loose.split_series} == {"slice"}
+    assert "look-alike in another part" in " ".join(loose.warnings())
+    assert held.split_series == []
+    assert "120 images have no patient ID" in " ".join(held.warnings())
 
 
 def test_an_external_set_is_scored_without_its_overlap_and_trains_nothing(pictures, tmp_path):
@@ -78,8 +99,8 @@ def test_an_external_set_is_scored_without_its_overlap_and_trains_nothing(pictur
     ).run
 
     assert {t.fit for t in run.manifest.finished} == {trial.fit.key for trial in first.trials}
-    audit = run.audit().externals["external:north"]
-    assert (audit.overlap, audit.unknown_classes) == (["bee/copy.png", "bee/near.jpg"], ["dog"])
+    north = run.audit().externals["external:north"]
+    assert (north.overlap, north.unknown_classes) == (["bee/copy.png", "bee/near.jpg"], ["dog"])
     shown = {
         trial.id.task: run.predictions(trial)["label"].value_counts().to_dict()
         for trial in run.manifest.finished

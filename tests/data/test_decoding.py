@@ -12,6 +12,13 @@ from uqsweep.data.decode import decode
 from uqsweep.data.errors import InputError
 from uqsweep.data.shifts import STRENGTHS, shifted
 
+COLOUR = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+DEEP = COLOUR * np.uint16(16)
+
+
+def tiff(values, **options):
+    return bytes(imagecodecs.tiff_encode(values.copy(), **options))  # it may swap bytes in place
+
 
 def decoded(image, file, **options):
     image.save(file, **options)
@@ -37,10 +44,13 @@ def test_deep_images_keep_their_contrast(tmp_path, top, suffix):
     assert np.abs(result.pixels[:, :, 0] - ramp * 255).max() < 1
 
 
-def test_exif_rotation_is_applied(tmp_path):
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("widen", [np.uint8(1), np.uint16(257)])
+def test_exif_rotation_is_applied(tmp_path, suffix, widen):
     exif = Image.Exif()
     exif[0x0112] = 6
-    result = decoded(picture(0).rotate(90), tmp_path / "a.png", exif=exif)
+    turned = Image.fromarray(np.asarray(picture(0).rotate(90)) * widen)
+    result = decoded(turned, tmp_path / f"a.{suffix}", exif=exif)
     assert np.array_equal(result.pixels[:, :, 0], picture(0))
 
 
@@ -83,9 +93,60 @@ def test_unreadable_images_are_listed_together(tmp_path):
 
 @pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
 def test_a_12_bit_colour_image_keeps_its_contrast(encode):
-    colour = np.random.default_rng(0).integers(256, size=(64, 64, 3))
-    found = decode(bytes(encode((colour * 16).astype(np.uint16))), 64).pixels
-    assert np.array_equal(found, colour)
+    assert np.array_equal(decode(bytes(encode(DEEP)), 64).pixels, COLOUR)
+
+
+@pytest.mark.parametrize("compression", [None, "deflate"])
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize(
+    ("values", "options", "expected"),
+    [
+        (DEEP[..., 0], {}, COLOUR[..., :1]),
+        (DEEP[..., 0].astype(np.int16) - 1000, {}, COLOUR[..., :1]),
+        (DEEP[..., 0].astype(np.float32), {}, COLOUR[..., :1]),
+        (DEEP.transpose(2, 0, 1), {"planarconfig": "separate", "photometric": "rgb"}, COLOUR),
+    ],
+)
+def test_a_deep_tiff_decodes_equally_in_any_layout(
+    values, options, expected, byteorder, compression
+):
+    content = tiff(values, byteorder=byteorder, compression=compression, **options)
+    assert np.array_equal(decode(content, 64).pixels, expected)
+
+
+def test_a_deep_tiff_whose_zero_is_white_is_inverted_as_an_8_bit_one_is():
+    for values in (255 - COLOUR[..., 0], 4095 - DEEP[..., 0]):
+        found = decode(tiff(values, photometric="miniswhite"), 64).pixels
+        assert np.array_equal(found, COLOUR[..., :1])
+
+
+def test_a_cut_or_damaged_deep_tiff_is_unreadable():
+    Image.fromarray(DEEP[..., 0]).save(plain := io.BytesIO(), "TIFF")
+    packed = tiff(DEEP[..., 0], compression="deflate")
+    for content in (plain.getvalue()[:-2000], packed[:500] + bytes(500) + packed[1000:]):
+        with pytest.raises(imagecodecs.TiffError):
+            decode(content, 64)
+
+
+def test_deep_transparency_decodes_as_8_bit_transparency_does():
+    rgba = np.dstack([COLOUR, picture(0)])
+    shallow, deep = (bytes(imagecodecs.png_encode(a)) for a in (rgba, rgba * np.uint16(257)))
+    assert np.array_equal(decode(deep, 64).pixels, decode(shallow, 64).pixels)
+
+
+@pytest.mark.parametrize("stuck", [0, 65535])
+def test_a_hot_or_dead_pixel_does_not_flatten_the_rest(stuck):
+    ramp = np.tile(np.linspace(0, 255, 64).round(), (64, 1))
+    values = (30_000 + 16 * ramp).astype(np.uint16)
+    values[0, 30] = stuck
+    assert np.array_equal(decode(values, 64).pixels[1:, :, 0], ramp[1:])
+
+
+def test_a_thin_bright_line_is_not_taken_for_hot_pixels():
+    values = DEEP[..., 0].copy()
+    np.fill_diagonal(values, np.linspace(30_000, 60_000, 64))
+    line = decode(values, 64).pixels[..., 0].diagonal()
+    assert line == pytest.approx(np.linspace(127.5, 255, 64), abs=1)
 
 
 def test_an_image_over_the_limit_is_refused_from_its_header():

@@ -39,6 +39,12 @@ def test_the_first_window_applies_after_rescaling_as_pydicom_defines_it(function
     assert first_row(content) == pytest.approx((windowed + 1024) / 4095 * 255, abs=0.51)
 
 
+@pytest.mark.parametrize("tags", [{}, {"RescaleSlope": 1, "RescaleIntercept": 0}])
+def test_an_8_bit_image_keeps_its_levels(tags):
+    pixels = np.asarray(picture(0))
+    assert np.array_equal(decode(dicom(pixels, **tags), 64).pixels[..., 0], pixels)
+
+
 def test_colour_stays_colour_and_a_series_is_refused():
     colour = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     assert np.array_equal(decode(dicom(colour, "RGB"), 64).pixels, colour)

@@ -33,7 +33,16 @@ def test_masks_is_a_class_only_where_no_images_folder_lies_beside_it():
 
 
 @pytest.mark.parametrize(
-    ("train", "test"), [("train", "test"), ("Training", "TESTING"), ("seg_train", "seg_test")]
+    ("train", "test"),
+    [
+        ("train", "test"),
+        ("Training", "TESTING"),
+        ("trainingset", "testingset"),
+        ("traindata", "TESTIMAGES"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train/train", "test"),
+        ("train/images", "test/images"),
+    ],
 )
 def test_given_parts_are_not_classes(train, test):
     assert labelled(f"all/{train}/a/1.png", f"all/{test}/b/1.png") == sorted(
@@ -41,15 +50,26 @@ def test_given_parts_are_not_classes(train, test):
     )
 
 
-def test_a_class_called_train_stays_a_class():
-    assert [label for _, label, _ in labelled("car/1.png", "train/1.png")] == ["car", "train"]
+@pytest.mark.parametrize("classes", [["car", "train"], ["negative_test", "positive_test"]])
+@pytest.mark.parametrize("part", ["", "train/", "test/"])
+def test_a_class_named_like_a_part_stays_a_class(classes, part):
+    names = [f"{folder}{name}/1.png" for name in classes for folder in {part, part and "val/"}]
+    assert sorted({label for _, label, _ in labelled(*names)}) == classes
+
+
+def test_a_folder_beside_the_parts_is_refused():
+    with pytest.raises(InputError, match=r"\(train\) with other folders \(eval\)"):
+        labelled("train/a/1.png", "eval/a/1.png")
 
 
 def test_a_split_inside_the_classes_is_honoured():
-    assert [part for *_, part in labelled("a/Val/1.png", "b/train/1.png")] == [
-        "validation",
-        "train",
-    ]
+    def parts(*names):
+        return [part for *_, part in labelled(*names)]
+
+    assert parts("a/Val/1.png", "b/train/1.png") == ["validation", "train"]
+    assert parts("a/test/1.png", "b/stray.png", "b/train/1.png") == ["test", "", "train"]
+    assert parts("a/1.png", "a/test/2.png", "b/1.png", "b/test/2.png") == ["", "test", "", "test"]
+    assert parts("a/dev1/1.png", "a/ward/1.png", "b/ward/1.png") == ["", "", ""]
 
 
 def test_images_outside_a_class_are_named():

@@ -94,12 +94,29 @@ def test_a_manifest_as_a_spreadsheet_saves_it(root, header, line, options):
         (["image,label", "im.00,a", "im.00.png,b"], {}, "Line 3 .* again"),
         (["image,label,split", "im.00,a,fold2"], {}, "the split 'fold2'"),
         (["image,label,note", 'im.00,a,"oops', *["im.01,a,"] * 30], {}, "Check its quotes"),
+        (["image,label,f0,f1", "im.00,a,train,test", "im.01,a,val,train"], {}, "f0 and f1 could"),
         (["image,label"], {}, "lists no images"),
     ],
 )
 def test_an_unclear_manifest_is_refused_with_its_cause(root, lines, options, message):
     with pytest.raises(InputError, match=message):
         load_dataset(manifest(root, lines), 16, ReadOptions(**options))
+
+
+@pytest.mark.parametrize(
+    ("patient", "split"),
+    [("Patient Name", "Usage"), ("anonymized_patient_id", "data_split"), ("subj_id", "train/test")],
+)
+def test_patient_and_split_columns_are_found_under_other_names(root, patient, split):
+    parts = ["train", "train", "", "test"] * 6
+    lines = [
+        f"{path},{label},{part or 'train'}_{n},valid,p{n},{part}"
+        for n, ((path, label), part) in enumerate(zip(rows_of(root), parts, strict=True))
+    ]
+    listing = list_source(manifest(root, [f"image,label,id,quality,{patient},{split}", *lines]))
+    assert [(e.patient, e.part) for e in listing.entries] == [
+        (f"p{n}", part) for n, part in enumerate(parts)
+    ]
 
 
 def test_another_encoding_is_refused_with_the_remedy(root):
@@ -184,6 +201,22 @@ def test_a_zip_entry_that_escapes_is_refused(tmp_path, name):
         archive.writestr(name, "")
     with pytest.raises(InputError, match="points outside"):
         list_source(str(tmp_path / "set.zip"))
+
+
+def zip_with_unmarked_names(file, folder):
+    """As macOS and old Windows write one: nothing says how the names are encoded."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name in ("a", "Q" * len(folder)):
+            archive.writestr(f"{name}/1.png", "")
+    file.write_bytes(file.read_bytes().replace(b"Q" * len(folder), folder))
+    return str(file)
+
+
+def test_accents_in_a_zip_give_the_label_as_typed_or_a_remedy(tmp_path):
+    from_mac = zip_with_unmarked_names(tmp_path / "mac.zip", "be\u0301nin".encode())
+    assert [entry.label for entry in list_source(from_mac).entries] == ["a", "b\u00e9nin"]
+    with pytest.raises(InputError, match="Unpack it"):
+        list_source(zip_with_unmarked_names(tmp_path / "old.zip", "bénin".encode("cp850")))
 
 
 def test_an_archive_over_the_limit_is_refused_unread(root, tmp_path, monkeypatch):

@@ -71,6 +71,24 @@ def test_re_encoded_resized_and_brightened_copies_share_a_group(tmp_path):
     assert twins["group"].nunique() == twins["split"].nunique() == 1
 
 
+def test_dozens_of_copies_of_one_picture_share_a_group(tmp_path):
+    write_class_folders(tmp_path, count=20)
+    rng = np.random.default_rng(0)
+    for number in range(40):
+        copy = ImageEnhance.Brightness(picture(0)).enhance(rng.uniform(0.8, 1.2))
+        resized = copy.resize((int(rng.integers(50, 150)),) * 2)
+        save(resized, tmp_path / "ant" / f"copy{number}.jpg", quality=int(rng.integers(50, 95)))
+    sizes = load_dataset(str(tmp_path), 16).table["group"].value_counts()
+    assert sizes.tolist() == [40] + [1] * 60
+
+
+def test_one_scene_under_a_fixed_camera_is_not_one_picture(tmp_path):
+    for number in range(150):
+        scene = Image.blend(picture(0), picture([1, number]), 0.1)
+        save(scene, tmp_path / str(number % 2) / f"{number}.png")
+    assert load_dataset(str(tmp_path), 16).table["group"].value_counts().max() == 12
+
+
 def test_slices_and_digits_do_not_chain(tmp_path):
     write_class_folders(tmp_path, count=20)
     keyframes = [picture([7, n]) for n in range(11)]

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,3 +45,20 @@ def test_a_model_and_new_exports_predict_what_their_trials_did(released):
             Image.fromarray(digits.read(name)).save(released / f"{name}.png")
         found = api.predict(model, [released / f"{name}.png" for name in expected["image"]])
         np.testing.assert_allclose(found["p:8"], expected["p:8"], atol=1e-4)
+
+
+def test_a_model_reads_images_as_the_release_that_trained_it_did(released):
+    # The first decoder ignored a deep TIFF's white-is-zero tag, and its models learnt from that.
+    digit = list_source("digits").read("0003") * np.uint16(16)
+    files = [released / f"{kind}.tif" for kind in ("minisblack", "miniswhite")]
+    for file in files:
+        file.write_bytes(imagecodecs.tiff_encode(digit, photometric=file.stem))
+    run, again = released / "run", ["--config", released / "run" / "config.yaml"]
+    api.export(run, released / "unchanged", method="sgd")
+    assert orchestrate("sweep", *again, "--store", run / "store", "--out", run).code == 0
+    api.export(run, released / "repeated", method="sgd")
+    readings = {
+        model: api.predict(released / model, files)["p:8"].round(5).nunique()
+        for model in ("model", "unchanged", "repeated")
+    }
+    assert readings == {"model": 1, "unchanged": 1, "repeated": 2}
