@@ -2,6 +2,9 @@
 
 import re
 import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from uqsweep.data import files
@@ -12,15 +15,23 @@ from uqsweep.data.listing import Listing, check_count, check_file_size
 MAX_UNPACKED_BYTES = 500 * 10**9
 
 
+@contextmanager
+def refusing_damage(file: Path) -> Iterator[None]:
+    """For reading a zip, which an npz and an xlsx are too. XML's errors are syntax errors."""
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, SyntaxError):
+        raise InputError(f"{file} is damaged or not what its name says. Save it again.") from None
+
+
 def open_archive(file: Path, limit: int) -> zipfile.ZipFile:
     try:
-        archive = zipfile.ZipFile(file, metadata_encoding="utf-8")  # macOS does not say so
+        with refusing_damage(file):
+            archive = zipfile.ZipFile(file, metadata_encoding="utf-8")  # macOS does not say so
     except UnicodeDecodeError:
         raise InputError(
             f"{file} holds names that are not UTF-8. Unpack it and pass the folder."
         ) from None
-    except zipfile.BadZipFile:
-        raise InputError(f"{file} is damaged or not what its name says. Save it again.") from None
     if sum(member.file_size for member in archive.infolist()) > limit:
         raise InputError(f"{file} unpacks to over {limit / 1e9:g} GB, the limit. Pass a sample.")
     return archive

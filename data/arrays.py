@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from uqsweep.data.archives import open_archive
+from uqsweep.data.archives import open_archive, refusing_damage
 from uqsweep.data.errors import InputError
 from uqsweep.data.files import stamp_of
 from uqsweep.data.listing import Entry, Listing, check_count, part_named
@@ -20,19 +20,20 @@ def list_npz(file: Path) -> Listing:
     arrays, lock = np.load(file), threading.Lock()
 
     def load(key: str) -> np.ndarray:
-        try:
-            return arrays[key]
-        except (KeyError, ValueError) as error:
-            raise InputError(
-                f"Cannot read {key} in {file} ({error}). Save a plain array."
-            ) from None
+        with refusing_damage(file):
+            try:
+                return arrays[key]
+            except (KeyError, ValueError) as error:
+                raise InputError(
+                    f"Cannot read {key} in {file} ({error}). Save a plain array."
+                ) from None
 
     keys = sorted(key for key in arrays if key.endswith("images"))
     labels = {key: _labels(load(key.removesuffix("images") + "labels"), file) for key in keys}
     if not keys or (len(keys) > 1 and not all(map(part_named, keys))):
         raise InputError(
-            f"{file} holds {', '.join(arrays)}. It needs images and labels, or train_images, "
-            "train_labels and likewise for val and test."
+            f"{file} holds {', '.join(arrays.files[:20])}. It needs images and labels, or "
+            "train_images, train_labels and likewise for val and test."
         )
     check_count(sum(map(len, labels.values())))
 
@@ -71,8 +72,9 @@ def _checked_images(array: np.ndarray, count: int, name: str) -> np.ndarray:
     flat = array.ndim == 3 or (array.ndim == 4 and array.shape[3] in (1, 3))
     if not flat or len(array) != count or array.dtype.kind not in "uif":
         raise InputError(
-            f"{name} has the shape {array.shape}. It needs numbers in the shape ({count}, height, "
-            "width), with a last axis of 3 for colour. Volumes are not supported."
+            f"{name} is {array.dtype} of shape {array.shape}. It needs numbers in the shape "
+            f"({count}, height, width), with a last axis of 3 for colour. Volumes are not "
+            "supported."
         )
     if array.dtype != np.uint8 and array.min() >= 0 and array.max() <= 255:
         unit_range = array.dtype.kind == "f" and array.max() <= 1

@@ -133,6 +133,6 @@ def _check_classes(classes: set[str], least: int) -> None:
     for names in spellings.values():
         if len(names) > 1:
             raise InputError(
-                f"The classes {' and '.join(names)} differ only in case or spaces. Give one class "
-                "one spelling."
+                f"The classes {' and '.join(names)} differ only in case, spaces or notation. Give "
+                "one class one spelling."
             )

@@ -58,8 +58,9 @@ def part_named(name: str) -> str:
 
 
 def folded_label(name: str) -> str:
-    """Equal for labels that differ only in case, spaces or how their accents are stored."""
-    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+    """Equal for labels that differ only in case, spaces, stored accents, or as 1 and 1.0."""
+    folded = unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
 
 
 def check_count(count: int) -> None:

@@ -7,8 +7,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from uqsweep.data.archives import open_archive
+from uqsweep.data.archives import open_archive, refusing_damage
 from uqsweep.data.columns import COLUMN_NAMES, Row, SplitFinder, matching_columns
 from uqsweep.data.errors import InputError, unknown
 from uqsweep.data.listing import MAX_IMAGES, ReadOptions, check_count
@@ -45,7 +46,7 @@ def read_sheet(file: Path, options: ReadOptions) -> Sheet:
         raise InputError(f"{file} is empty. Check that it is the right file.")
     raise InputError(
         f"Found no header with an image column and a label column in {file}, among: "
-        f"{', '.join(widest[:20])}. Name them with --image-column and --label-column."
+        f"{', '.join(widest[:20])}. Add one, or name them with --image-column and --label-column."
     )
 
 
@@ -94,13 +95,7 @@ def _below_header(
 def _readings(file: Path) -> Iterator[Iterable[Row]]:
     """Each worksheet, or the text split by each separator. The one with a header is the table."""
     if file.suffix.lower() == ".xlsx":
-        import openpyxl
-
-        open_archive(file, 4 * MAX_BYTES).close()
-        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True):
-            sheet.reset_dimensions()  # some writers declare too few rows
-            rows = itertools.islice(sheet.iter_rows(values_only=True), 2 * MAX_IMAGES)
-            yield (["" if value is None else str(value) for value in row] for row in rows)
+        yield from _worksheets(file)
         return
     try:
         text = file.read_text("utf-8-sig")
@@ -108,6 +103,21 @@ def _readings(file: Path) -> Iterator[Iterable[Row]]:
         raise InputError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from None
     for separator in ",;\t|":
         yield _csv_rows(text, separator, file)
+
+
+def _worksheets(file: Path) -> Iterator[Iterable[Row]]:
+    import openpyxl
+
+    def rows(sheet: Any) -> Iterator[Row]:
+        sheet.reset_dimensions()  # some writers declare too few rows
+        with refusing_damage(file):
+            for row in itertools.islice(sheet.iter_rows(values_only=True), 2 * MAX_IMAGES):
+                yield ["" if value is None else str(value) for value in row]
+
+    open_archive(file, 4 * MAX_BYTES).close()
+    with refusing_damage(file):
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+    return map(rows, book)
 
 
 def _csv_rows(text: str, separator: str, file: Path) -> Iterator[Row]:

@@ -11,6 +11,7 @@ from support.running import orchestrate, results
 from uqsweep.data import copies
 from uqsweep.data.audit import audit
 from uqsweep.data.dataset import load_dataset
+from uqsweep.data.external import load_external
 from uqsweep.data.listing import ReadOptions
 from uqsweep.data.shortcuts import floors
 
@@ -86,6 +87,12 @@ def test_a_series_across_parts_is_reported_until_a_patient_id_holds_it_together(
     assert "look-alike in another part" in " ".join(loose.warnings())
     assert held.split_series == []
     assert "120 images have no patient ID" in " ".join(held.warnings())
+
+
+def test_an_external_class_is_known_in_another_spelling(tmp_path):
+    main = load_dataset(str(write_class_folders(tmp_path / "a", ["1", "Viral flu"], 6)), 16)
+    other = write_class_folders(tmp_path / "b", ["1.0", "viral  FLU", "01"], 1, seed=1)
+    assert load_external(str(other), main, 16, ReadOptions()).classes == ["01", "1", "Viral flu"]
 
 
 def test_an_external_set_is_scored_without_its_overlap_and_trains_nothing(pictures, tmp_path):

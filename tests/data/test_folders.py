@@ -114,7 +114,8 @@ def test_covid_is_fetched_once_and_a_failure_says_how_to_pass_a_folder(
     [
         (["only"], 9, "one class"),
         (["a", "b"], 4, "at least 5 distinct images"),
-        (["Cat", "cat "], 9, "differ only in case or spaces"),
+        (["Cat", "cat "], 9, "differ only in case, spaces"),
+        (["0", "1", "1.0"], 9, "'1' and '1.0' differ only"),
     ],
 )
 def test_unusable_classes_are_refused(tmp_path, classes, count, message):

@@ -203,6 +203,21 @@ def test_a_zip_entry_that_escapes_is_refused(tmp_path, name):
         list_source(str(tmp_path / "set.zip"))
 
 
+@pytest.mark.parametrize("name", ["set.npz", "list.xlsx", "renamed.xlsx"])
+def test_a_damaged_npz_or_xlsx_gets_one_message(root, tmp_path, name):
+    np.savez(tmp_path / "set.npz", images=np.ones((12, 64, 64)), labels=np.arange(12) % 2)
+    book = openpyxl.Workbook()
+    for row in [["image", "label"], *([f"{n**7}.png", n] for n in range(3000))]:
+        book.active.append(row)
+    book.save(tmp_path / "list.xlsx")
+    shutil.copy(tmp_path / "set.npz", tmp_path / "renamed.xlsx")
+    with (tmp_path / name).open("r+b") as file:
+        file.seek(30_000)
+        file.write(b"damage" * 10)
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        load_dataset(str(tmp_path / name), 16)
+
+
 def zip_with_unmarked_names(file, folder):
     """As macOS and old Windows write one: nothing says how the names are encoded."""
     with zipfile.ZipFile(file, "w") as archive:
