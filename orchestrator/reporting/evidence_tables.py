@@ -111,8 +111,8 @@ def ood_tables(evidence: Evidence) -> Iterator[Table]:
     yield Table("ood-detection", "Detecting unseen classes", cells, _VERDICTS)
 
     negative, positive = evidence.classes
-    first = evidence.run.predicted(evidence.records[next(iter(verdicts))].trials[0])
-    names = first.label_names[first.split == "test"]
+    first = evidence.run.predictions(evidence.records[next(iter(verdicts))].trials[0])
+    names = first.loc[first["split"] == "test", "label"].to_numpy(str)
     called = {
         c: (evidence.pooled(c).probabilities[:, 1] >= 0.5).reshape(-1, len(names)) for c in verdicts
     }

@@ -21,7 +21,6 @@ class Scored(NamedTuple):
 class Predicted:
     classes: list[str]
     scored: Scored
-    label_names: np.ndarray
     split: np.ndarray
     aleatoric: np.ndarray
     epistemic: np.ndarray
@@ -32,12 +31,10 @@ class Predicted:
         labels, split = (table[c].combine_chunks().dictionary_encode() for c in ("label", "split"))
         numbers = [classes.index(n) if n in classes else -1 for n in labels.dictionary.to_pylist()]
         probabilities = np.column_stack([table[f"p:{name}"].to_numpy() for name in classes])
-        label_names, parts = (
-            np.array(c.dictionary.to_pylist())[c.indices.to_numpy()] for c in (labels, split)
-        )
+        parts = np.array(split.dictionary.to_pylist())[split.indices.to_numpy()]
         scored = Scored(probabilities, np.array(numbers)[labels.indices.to_numpy()])
         aleatoric, epistemic = (table[c].to_numpy() for c in ("aleatoric", "epistemic"))
-        return cls(classes, scored, label_names, parts, aleatoric, epistemic)
+        return cls(classes, scored, parts, aleatoric, epistemic)
 
     def part(self, name: str) -> Scored:
         chosen = self.split == name

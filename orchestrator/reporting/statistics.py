@@ -7,6 +7,7 @@ subtracting two methods' replicates gives a paired comparison.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtrit
@@ -26,8 +27,12 @@ class Bootstrap:
         shares = np.full(self.groups, 1 / self.groups)
         counts = np.random.default_rng(seed).multinomial(self.groups, shares, RESAMPLES)
         self._weights = np.vstack([np.ones(self.groups), counts])[:, group]
-        self._counts = np.ascontiguousarray(self._weights.T, np.int32)  # images × resamples
         self._totals = self._weights.sum(1)
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        """The weights as images × resamples, in which order `auroc` gathers them quickly."""
+        return np.ascontiguousarray(self._weights.T, np.int32)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         return self._weights @ values / self._totals

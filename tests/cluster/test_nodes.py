@@ -27,14 +27,18 @@ NODE = {"num_cpus": 2, "num_gpus": 1, "object_store_memory": 100 * 2**20}
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    with s3_server() as url, environment({"AWS_ENDPOINT_URL": url, "PATH": path}):
+    with (
+        s3_server() as url,
+        environment({"AWS_ENDPOINT_URL": url, "PATH": path}),
+        tempfile.TemporaryDirectory() as nodes,  # pytest's paths are too long for Ray's sockets
+    ):
         with environment(OFFLINE_RAY), contextlib.chdir(tmp_path_factory.mktemp("nodes")):
             cluster = Cluster(
                 initialize_head=True, head_node_args=NODE | {"include_dashboard": True}
             )
-            for _ in range(2):
+            for name in "ab":
                 # Nodes that share a folder delete each other's copy of a job's code.
-                cluster.add_node(**NODE, temp_dir=tempfile.mkdtemp(prefix="ray"))
+                cluster.add_node(**NODE, temp_dir=f"{nodes}/{name}")
         yield cluster
         cluster.shutdown()
 

@@ -73,15 +73,24 @@ def test_a_pretrained_body_starts_from_its_published_weights(pictures, tmp_path)
     torch.testing.assert_close(found.layer4[1].conv2.weight, published.layer4[1].conv2.weight)
 
 
-@pytest.mark.parametrize("arch", ["small", "resnet18", "resnet50", "googlenet", "mobilenet_v2"])
-def test_the_default_step_is_stable_for_the_output_layer_at_the_start(arch):
+def starting_curvature(problem):
+    """Of the NLL, along the mean feature."""
     torch.manual_seed(0)
-    problem, sgd = Problem(arch, 4, 1, 32), create("sgd", {})
     with torch.no_grad():
         features = Network(problem).train().features(torch.randn(16, 1, 32, 32))
-    # The NLL's curvature along the mean feature, and momentum SGD's limit on a quadratic.
-    curvature = features.mean(0).square().sum() / problem.classes
-    assert sgd.lr * problem.lr_scale * curvature < 2 * (1 + sgd.momentum)
+    return features.mean(0).square().sum() / problem.classes
+
+
+@pytest.mark.parametrize("arch", ["small", "resnet18", "resnet50", "googlenet", "mobilenet_v2"])
+def test_the_default_step_is_stable_for_the_output_layer_at_the_start(arch):
+    problem, sgd = Problem(arch, 4, 1, 32), create("sgd", {})
+    limit = 2 * (1 + sgd.momentum)  # momentum SGD's, on a quadratic
+    assert sgd.lr * problem.lr_scale * starting_curvature(problem) < limit
+
+
+def test_resnet50_starts_no_steeper_than_resnet18():
+    deep, shallow = (starting_curvature(Problem(a, 4, 1, 32)) for a in ("resnet50", "resnet18"))
+    assert deep <= shallow
 
 
 _TINY = {
