@@ -81,7 +81,8 @@ def _from_file(content: bytes, version: int) -> tuple[Image.Image, str]:
     if (deep := _deep_values(file, content)) is not None:
         image = _from_array(deep[:, :, : 3 if deep.shape[2] > 2 else 1], version)
         if version > 1 and file.mode == "RGBA":
-            image.putalpha(Image.fromarray((deep[:, :, -1] >> 8).astype(np.uint8)))
+            spare_bits = max(0, int(deep.max()).bit_length() - 8)  # opaque is 4095 in 12 bits
+            image.putalpha(Image.fromarray((deep[:, :, -1] >> spare_bits).astype(np.uint8)))
         if version > 1 and _tiff_tag(file, PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO:
             image = ImageOps.invert(image)
         image.getexif()[ExifTags.Base.Orientation] = file.getexif().get(ExifTags.Base.Orientation)

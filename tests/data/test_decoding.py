@@ -128,9 +128,10 @@ def test_a_cut_or_damaged_deep_tiff_is_unreadable():
             decode(content, 64)
 
 
-def test_deep_transparency_decodes_as_8_bit_transparency_does():
+@pytest.mark.parametrize("widen", [np.uint16(16), np.uint16(257)])
+def test_deep_transparency_decodes_as_8_bit_transparency_does(widen):
     rgba = np.dstack([COLOUR, picture(0)])
-    shallow, deep = (bytes(imagecodecs.png_encode(a)) for a in (rgba, rgba * np.uint16(257)))
+    shallow, deep = (bytes(imagecodecs.png_encode(a)) for a in (rgba, rgba * widen))
     assert np.array_equal(decode(deep, 64).pixels, decode(shallow, 64).pixels)
 
 
