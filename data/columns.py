@@ -1,6 +1,8 @@
 """Which of a manifest's columns plays which role."""
 
 import re
+import sys
+from collections import Counter
 from collections.abc import Iterable
 
 from uqsweep.data.listing import part_named
@@ -26,6 +28,7 @@ COLUMN_NAMES = {
     "site": (f"(site|hospital|cent(er|re)|institution|clinic){_ID}",),
     "part": ("split|subset|partition|set",),
 }
+_MOST_SPLIT_VALUES = 12
 Row = list[str]
 
 
@@ -43,18 +46,23 @@ class SplitFinder:
     """Knows a split column by its values, since it goes by many names, such as Usage or phase."""
 
     def __init__(self, candidates: Iterable[int]) -> None:
-        self._values: dict[int, list[str]] = {at: [] for at in candidates}
+        self._cells: dict[int, list[str]] = {at: [] for at in candidates}
+        self._counts: dict[int, Counter[str]] = {at: Counter() for at in self._cells}
 
     def add(self, row: Row) -> None:
-        for at in list(self._values):
-            self._values[at].append(value := "".join(row[at : at + 1]))
-            if value and not part_named(value):
-                del self._values[at]
+        for at in list(self._cells):
+            self._cells[at].append(cell := sys.intern("".join(row[at : at + 1])))
+            self._counts[at][cell] += 1
+            if len(self._counts[at]) > _MOST_SPLIT_VALUES:  # IDs such as train_0001 are no split
+                del self._cells[at]
 
     def found(self) -> dict[int, list[str]]:
-        """The cells of each such column. IDs such as train_0001 name a part too, but are many."""
-        return {
-            at: values
-            for at, values in self._values.items()
-            if len(distinct := set(values) - {""}) <= 8 and len(set(map(part_named, distinct))) > 1
-        }
+        return {at: cells for at, cells in self._cells.items() if _is_split(self._counts[at])}
+
+
+def _is_split(counts: Counter[str]) -> bool:
+    """A typo or an unknown part must not hide the split: reading its row then refuses it."""
+    values = set(counts) - {""}
+    parts = set(map(part_named, values)) - {""}
+    mostly_parts = sum(counts[v] if part_named(v) else -counts[v] for v in values) > 0
+    return mostly_parts and (len(parts) > 1 or (parts == {"train"} and len(values) > 1))

@@ -24,7 +24,7 @@ def list_manifest(file: Path, options: ReadOptions) -> Listing:
         if part and not part_named(part):
             raise InputError(
                 f"Line {line} of {file} has the split '{part}'. Use train, validation, calibration "
-                f"or test, or rename the column {sheet.columns['part']}."
+                f"or test, or remove the column {sheet.columns['part']}."
             )
         found = finder.find(name) if name else []
         if len(found) != 1:

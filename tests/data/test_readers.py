@@ -94,6 +94,7 @@ def test_a_manifest_as_a_spreadsheet_saves_it(root, header, line, options):
         (["image,label", "im.00,a", "im.00.png,b"], {}, "Line 3 .* again"),
         (["image,label,split", "im.00,a,fold2"], {}, "the split 'fold2'"),
         (["image,label,note", 'im.00,a,"oops', *["im.01,a,"] * 30], {}, "Check its quotes"),
+        (["image,label,use", "im.00,a,train", "im.01,a,train", "im.02,a,tset"], {}, "split 'tset'"),
         (["image,label,f0,f1", "im.00,a,train,test", "im.01,a,val,train"], {}, "f0 and f1 could"),
         (["image,label"], {}, "lists no images"),
     ],
