@@ -15,7 +15,14 @@ import platformdirs
 from filelock import FileLock
 
 from uqsweep.data.copies import find_copies
-from uqsweep.data.decode import DECODER_VERSION, THUMBNAIL_SIZE, Decoded, Facts, decode
+from uqsweep.data.decode import (
+    DECODER_VERSION,
+    RESIZE_VERSION,
+    THUMBNAIL_SIZE,
+    Decoded,
+    Facts,
+    decode,
+)
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError, listed
 from uqsweep.data.listing import Entry, Listing
@@ -43,7 +50,8 @@ def remembered(key: str, compute: Callable[[], Any]) -> Any:
 
 def decoded_folder(listing: Listing, size: int, skip_unusable: bool) -> tuple[Path, list[str]]:
     """The cache folder with the readable images' pixels and table, and the images left out."""
-    key = digest(DECODER_VERSION, Facts._fields, size, listing.stamp, listing.entries)
+    versions = DECODER_VERSION, RESIZE_VERSION
+    key = digest(versions, Facts._fields, size, listing.stamp, listing.entries)
     unreadable: dict[str, str] = {}
     while True:
         folder = cache_folder() / f"images-{key}"

@@ -17,7 +17,9 @@ def load_external(source: str, main: Dataset, size: int, options: ReadOptions) -
     """All its images are test images, except copies of those that shaped a model."""
     external = load_unsplit(source, size, options, least_classes=1)
     spelling = {folded_label(name): name for name in main.classes}
-    labels = external.images["label"].map(lambda name: spelling.get(folded_label(name), name))
+    labels = external.images["label"].map(
+        {name: spelling.get(folded_label(name), name) for name in external.images["label"].unique()}
+    )
     key = digest("overlap", main.fingerprint, external.folder.name)
     seen = external.images.index.isin(remembered(key, lambda: _overlap(main, external)))
     # A patient with one image in the training set is not a new patient.

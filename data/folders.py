@@ -77,8 +77,7 @@ def _wrapped_parts(paths: list[list[str]], depth: int) -> set[str]:
 
 def _with_inner_parts(entries: list[Entry], folders: list[str]) -> list[Entry]:
     """Honour a split that is laid out as `class/part/file`. Images outside it are for training."""
-    parts = {folder: part_named(folder) for folder in set(folders)}
-    split = [e._replace(part=parts[folder]) for e, folder in zip(entries, folders, strict=True)]
+    split = [e._replace(part=part_named(name)) for e, name in zip(entries, folders, strict=True)]
     in_parts = [entry.label for entry in split if entry.part]
     every_class = set(in_parts) == {entry.label for entry in entries}
     return split if every_class or len(in_parts) > len(entries) / 2 else entries
