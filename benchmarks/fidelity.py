@@ -9,11 +9,11 @@ from torch import nn
 
 from uqsweep.data.dataset import load_dataset
 from uqsweep.methods import register_architecture
-from uqsweep.methods.averaging import average
-from uqsweep.methods.diagnostics import split_rhat
-from uqsweep.methods.images import Images
-from uqsweep.methods.local import LocalFits, predict
-from uqsweep.methods.network import Problem
+from uqsweep.methods.core.averaging import average, predict
+from uqsweep.methods.core.diagnostics import split_rhat
+from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.network import Problem
+from uqsweep.methods.testing.local import LocalFits
 
 PRIOR, HIDDEN = 4.0, 16
 

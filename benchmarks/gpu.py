@@ -15,15 +15,16 @@ import torch
 
 from benchmarks.speed.common import planned, timed
 from benchmarks.speed.loop import EpochClock, bare_loop
-from uqsweep.methods.checks import toy_images
-from uqsweep.methods.context import run_fit
-from uqsweep.methods.images import Images
-from uqsweep.methods.local import LocalFits, predict
-from uqsweep.methods.network import Problem
+from uqsweep.methods.core.averaging import predict
+from uqsweep.methods.core.method import run_fit
+from uqsweep.methods.core.registry import create, method_classes
+from uqsweep.methods.core.state import State
+from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.network import Problem
 from uqsweep.methods.neural.sgd import Sgd
-from uqsweep.methods.registry import create, method_classes
-from uqsweep.methods.state import State
-from uqsweep.orchestrator.jobs import fit_of, with_ancestors
+from uqsweep.methods.testing.checks import toy_images
+from uqsweep.methods.testing.local import LocalFits
+from uqsweep.orchestrator.planning.jobs import fit_of, with_ancestors
 
 CPU = torch.device("cpu")
 TOLERANCE, CHECKED_IMAGES, EPOCHS = 1e-3, 8, 3

@@ -11,11 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from uqsweep.methods.registry import STUDY_METHODS, method_class
-from uqsweep.orchestrator.execution import run_job
-from uqsweep.orchestrator.resources import Request
-from uqsweep.orchestrator.settings import resolve_settings
-from uqsweep.orchestrator.sweep import Sweep
+from uqsweep.methods.core.registry import STUDY_METHODS, method_class
+from uqsweep.orchestrator.config.settings import resolve_settings
+from uqsweep.orchestrator.sweep.run import Sweep
+from uqsweep.orchestrator.worker.execution import run_job
 
 # Batches, ranks and factors keep their full size. Only what repeats the same work is cut.
 SHORT = [
@@ -38,7 +37,7 @@ def measure(folder: Path, method: str, arch: str, assignments: list[str]) -> str
     flags = {"data": str(folder / "data.npz"), "methods": method, "archs": arch, "preset": "quick"}
     flags["store"] = str(folder / "store")
     sweep = Sweep.plan(resolve_settings(flags, assignments), folder / "run")
-    bench = replace(sweep.workspace(), checkpoint_seconds=0).open(Request(cpus=1))
+    bench = replace(sweep.workspace(), checkpoint_seconds=0).open(cpus=1)
     started = time.monotonic()
     for job in sweep.trials[-1].jobs.values():
         run_job(job, bench)

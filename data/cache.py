@@ -1,156 +1,47 @@
-"""Decode a listing once, into a memory map that every worker shares."""
+"""The user's cache folder, and how to fill it safely while other processes do the same."""
 
 import json
 import os
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import numpy as np
-import pandas as pd
 import platformdirs
 from filelock import FileLock
 
-from uqsweep.data.copies import find_copies
-from uqsweep.data.decode import (
-    DECODER_VERSION,
-    RESIZE_VERSION,
-    THUMBNAIL_SIZE,
-    Decoded,
-    Facts,
-    decode,
-)
-from uqsweep.data.digest import digest
-from uqsweep.data.errors import InputError, listed
-from uqsweep.data.listing import Entry, Listing
-
-PIXELS_FILE, THUMBNAILS_FILE, TABLE_FILE = "pixels.npy", "thumbnails.npy", "images.parquet"
-_UNREADABLE_FILE = "unreadable.json"
-_CHUNK = 256
-
 
 def cache_folder() -> Path:
+    """`UQSWEEP_CACHE` or the user's cache folder. It holds pixels, so only its owner reads it."""
     folder = Path(os.environ.get("UQSWEEP_CACHE") or platformdirs.user_cache_dir("uqsweep"))
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     return folder.resolve()
 
 
-def remembered(key: str, compute: Callable[[], Any]) -> Any:
+def cached_path(name: str, build: Callable[[Path], object]) -> Path:
+    """A file or folder in the cache, which `build` writes at the path it is given if it is missing.
+
+    One process builds while the others wait, and none ever sees a half-written entry.
+    """
+    entry = cache_folder() / name
+    with FileLock(entry.with_suffix(".lock")):
+        if not entry.exists():
+            staging = entry.with_suffix(".partial")
+            _remove(staging)  # left by a process that was killed
+            try:
+                build(staging)
+                staging.replace(entry)
+            finally:
+                _remove(staging)
+    return entry
+
+
+def cached_value(key: str, compute: Callable[[], Any]) -> Any:
     """A JSON value, computed once for each key."""
-    file = cache_folder() / f"value-{key}.json"
-    with FileLock(file.with_suffix(".lock")):
-        if not file.exists():
-            file.with_suffix(".partial").write_text(json.dumps(compute()))
-            file.with_suffix(".partial").replace(file)
+    file = cached_path(f"value-{key}.json", lambda to: to.write_text(json.dumps(compute())))
     return json.loads(file.read_bytes())
 
 
-def decoded_folder(listing: Listing, size: int, skip_unusable: bool) -> tuple[Path, list[str]]:
-    """The cache folder with the readable images' pixels and table, and the images left out."""
-    versions = DECODER_VERSION, RESIZE_VERSION
-    key = digest(versions, Facts._fields, size, listing.stamp, listing.entries)
-    unreadable: dict[str, str] = {}
-    while True:
-        folder = cache_folder() / f"images-{key}"
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                _build(listing, size, folder)
-        before, unreadable = unreadable, json.loads((folder / _UNREADABLE_FILE).read_bytes())
-        # A newly installed codec or a drive that is back changes no file's stamp.
-        if before == unreadable or all(
-            isinstance(_decode(listing, n, size), str) for n in unreadable
-        ):
-            break
-        key = digest(key)
-    unusable = sorted([*listing.unusable, *(f"{n}: {cause}" for n, cause in unreadable.items())])
-    if len(unreadable) == len(listing.entries):
-        raise InputError("The data has no image that can be used." + listed(unusable))
-    if unusable and not skip_unusable:
-        raise InputError(
-            "Repair or remove these images, or go on without them with --skip-unreadable:"
-            + listed(unusable, 200)
-        )
-    return folder, unusable
-
-
-def _build(listing: Listing, size: int, folder: Path) -> None:
-    needed = len(listing.entries) * (2 * size * size + 2000)
-    if needed > shutil.disk_usage(folder.parent).free:
-        raise InputError(
-            f"Decoding needs at least {needed / 1e9:.1f} GB in {folder.parent}. Free some space, "
-            "or set UQSWEEP_CACHE to a larger disk."
-        )
-    partial = folder.with_suffix(".partial")
-    partial.mkdir(exist_ok=True)
-    try:
-        _write(listing, size, partial)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
-def _write(listing: Listing, size: int, folder: Path) -> None:
-    rows: list[tuple[Any, ...]] = []
-    unreadable = {}
-    # Copied into one array: each of Pillow's own small buffers would pin 64 kB of the heap.
-    thumbnails = np.empty((len(listing.entries), THUMBNAIL_SIZE, THUMBNAIL_SIZE), np.uint8)
-    # Whether the set is grey is known only after the last image, so spool the pixels first.
-    with tempfile.TemporaryFile(dir=folder) as spool:
-        for entry, result in zip(listing.entries, decode_all(listing, size), strict=True):
-            if isinstance(result, str):
-                unreadable[entry.image] = result
-                continue
-            spool.write(result.pixels.tobytes())
-            thumbnails[len(rows)] = result.thumbnail
-            rows.append((*entry, *result.facts))
-        (folder / _UNREADABLE_FILE).write_text(json.dumps(unreadable))
-        if not rows:
-            return
-        table = pd.DataFrame(rows, columns=[*Entry._fields, *Facts._fields])
-        _write_pixels(spool, table["channels"].tolist(), size, folder / PIXELS_FILE)
-    stacked = thumbnails[: len(rows)]
-    del rows
-    np.save(folder / THUMBNAILS_FILE, stacked)
-    sides = table[["width", "height"]].min(axis=1).to_numpy()
-    table["copy_group"], table["look_alike"] = find_copies(stacked, sides)
-    table.to_parquet(folder / TABLE_FILE)
-
-
-def _write_pixels(spool: IO[bytes], channels: list[int], size: int, target: Path) -> None:
-    spool.seek(0)
-    shape = (size, size, max(channels))
-    with target.open("wb") as file:
-        header = {"descr": "|u1", "fortran_order": False, "shape": (len(channels), *shape)}
-        np.lib.format.write_array_header_1_0(file, header)
-        for count in channels:
-            pixels = np.frombuffer(spool.read(size * size * count), np.uint8)
-            file.write(np.broadcast_to(pixels.reshape(size, size, count), shape).tobytes())
-
-
-def decode_all(
-    listing: Listing, size: int, version: int = DECODER_VERSION
-) -> Iterator[Decoded | str]:
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-        for start in range(0, len(listing.entries), _CHUNK):
-            chunk = listing.entries[start : start + _CHUNK]
-            yield from threads.map(
-                lambda entry: _decode(listing, entry.image, size, version), chunk
-            )
-
-
-def _decode(
-    listing: Listing, name: str, size: int, version: int = DECODER_VERSION
-) -> Decoded | str:
-    try:
-        name.encode()
-    except UnicodeEncodeError:
-        return "has a name that is not UTF-8; rename it"
-    try:
-        return decode(listing.read(name), size, version)
-    except InputError:
-        raise
-    except Exception as error:  # decoders raise many types on a damaged file
-        return " ".join(str(getattr(error, "strerror", None) or error).split())
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    path.unlink(missing_ok=True)

@@ -11,13 +11,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from uqsweep.data.cache import PIXELS_FILE, TABLE_FILE, THUMBNAILS_FILE, decoded_folder
-from uqsweep.data.decode import RESIZE_VERSION
+from uqsweep.data.decoding.decode import RESIZE_VERSION
+from uqsweep.data.decoding.pixel_cache import (
+    PIXELS_FILE,
+    TABLE_FILE,
+    THUMBNAILS_FILE,
+    decoded_folder,
+)
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError
-from uqsweep.data.listing import ReadOptions, folded_label
-from uqsweep.data.sources import list_source
-from uqsweep.data.split import LEFT_OUT, split_images
+from uqsweep.data.reading.listing import ReadOptions, folded_label
+from uqsweep.data.reading.sources import list_source
+from uqsweep.data.splitting.split import LEFT_OUT, split_images
 
 MAX_CLASSES = 1000
 _NO_PATIENT = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "anonymous", "-", "?"}

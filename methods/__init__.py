@@ -1,11 +1,18 @@
 """Networks, the training loop and the methods. A plugin needs only the names below."""
 
-from uqsweep.methods.architectures import register_architecture
-from uqsweep.methods.checks import check_method
-from uqsweep.methods.context import Context
-from uqsweep.methods.interface import Diverged, Draw, Method, Parent, Parts, searchable
-from uqsweep.methods.registry import register
-from uqsweep.methods.state import State
+from uqsweep.methods.core import (
+    Context,
+    Diverged,
+    Draw,
+    Method,
+    Parent,
+    Parts,
+    State,
+    register,
+    searchable,
+)
+from uqsweep.methods.networks.architectures import register_architecture
+from uqsweep.methods.testing.checks import check_method
 
 __all__ = [
     "Context",

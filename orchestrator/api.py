@@ -1,16 +1,18 @@
 """The Python API: what the commands after a sweep do, as functions that return DataFrames."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from uqsweep.data.errors import InputError
-from uqsweep.orchestrator.models.export import CARD_FILE, Promises, choose_trial, export_trial
-from uqsweep.orchestrator.reporting import recommendation
-from uqsweep.orchestrator.reporting.evidence import HIGHER_IS_BETTER
-from uqsweep.orchestrator.reporting.results import results_table
-from uqsweep.orchestrator.run_folder import RunFolder
+from uqsweep.orchestrator.cluster.fetching import store_with
+from uqsweep.orchestrator.comparison import recommendation
+from uqsweep.orchestrator.comparison.evidence import HIGHER_IS_BETTER
+from uqsweep.orchestrator.export.writing import CARD_FILE, Promises, choose_trial, export_trial
+from uqsweep.orchestrator.storage.results_csv import results_table
+from uqsweep.orchestrator.storage.run_folder import RunFolder
 
 __all__ = ["InputError", "compare", "export", "predict", "recommend", "results"]
 AnyPath = str | Path
@@ -84,7 +86,9 @@ def export(
     evidence = recommendation.evidence_for(folder, "accuracy", task)
     wanted = {"method": method, "arch": arch, "variant": variant}
     trial = choose_trial(evidence, wanted, seed, calibrated)
-    export_trial(folder, trial, Path(out), promises, include_training_data)
+    export_trial(
+        folder, trial, partial(store_with, folder), Path(out), promises, include_training_data
+    )
     return Path(out) / CARD_FILE
 
 
@@ -96,8 +100,8 @@ def predict(
     skip_unreadable: bool = False,
 ) -> pd.DataFrame:
     """A row for each image in these files and folders. `attrs["skipped"]` lists those left out."""
-    from uqsweep.methods.plugins import PluginFile, load_plugins
-    from uqsweep.orchestrator.models.inference import predict_images
+    from uqsweep.methods.core.plugins import PluginFile, load_plugins
+    from uqsweep.orchestrator.export.inference import predict_images
 
     load_plugins([PluginFile.read(Path(file)) for file in plugins])
     paths = [images] if isinstance(images, str | Path) else images

@@ -2,14 +2,8 @@
 
 import re
 import sys
-from typing import TYPE_CHECKING
 
-from rich import box
 from rich.console import Console
-from rich.table import Table as RichTable
-
-if TYPE_CHECKING:
-    from uqsweep.orchestrator.reporting.tables import Table
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -25,16 +19,6 @@ def say(text: str, *, error: bool = False) -> None:
 
 def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub("?", text)
-
-
-def print_table(table: "Table") -> None:
-    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in table.cells.columns:
-        shown.add_column(printable(column), overflow="fold")
-    for row in table.cells.itertuples(index=False):
-        shown.add_row(*(printable(str(cell)) for cell in row))
-    say(f"\n{table.title}")
-    console().print(shown)
 
 
 def duration_text(seconds: float) -> str:

@@ -8,15 +8,15 @@ import pandas as pd
 
 from benchmarks.findings.claims import comparisons
 from uqsweep.orchestrator import api
-from uqsweep.orchestrator.reporting.aggregation import (
+from uqsweep.orchestrator.comparison.aggregation import (
     binary_ranks,
     over_seeds,
     study_rows,
     unscaled,
 )
-from uqsweep.orchestrator.reporting.formats import markdown
-from uqsweep.orchestrator.reporting.statistics import LEVEL, holm
-from uqsweep.orchestrator.reporting.tables import Table
+from uqsweep.orchestrator.comparison.statistics import LEVEL, holm
+from uqsweep.orchestrator.report.formats import markdown
+from uqsweep.orchestrator.report.tables import Table
 
 HERE = Path(__file__).parent
 KEPT = [

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from uqsweep.orchestrator.reporting.evidence import Candidate, Evidence
-from uqsweep.orchestrator.reporting.statistics import Bootstrap, Estimate
-from uqsweep.orchestrator.run_folder import RunFolder
+from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence
+from uqsweep.orchestrator.comparison.statistics import Bootstrap, Estimate
+from uqsweep.orchestrator.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.speed.common import Measurement, fresh_folder, job_seconds, planned, sweep_seconds
 from uqsweep.orchestrator import api
-from uqsweep.orchestrator.resources import Capacity, this_machine
+from uqsweep.orchestrator.scheduling.resources import Capacity, this_machine
 
 
 def measure(data: Path) -> Measurement:

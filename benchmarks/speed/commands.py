@@ -18,10 +18,10 @@ from benchmarks.speed.common import (
     sweep_seconds,
     timed,
 )
-from uqsweep.methods.architectures import architecture_names
-from uqsweep.orchestrator.jobs import Job, PredictJob, with_ancestors
-from uqsweep.orchestrator.reporting.metrics import entropy
-from uqsweep.orchestrator.store import Record, Store
+from uqsweep.methods.networks.architectures import architecture_names
+from uqsweep.orchestrator.planning.jobs import Job, PredictJob, with_ancestors
+from uqsweep.orchestrator.scoring.metrics import entropy
+from uqsweep.orchestrator.storage.store import Record, Store
 
 STUDY = {"preset": "study", "methods": "all", "archs": ",".join(architecture_names())}
 # Few disks hold this study, and a plan for a local store would say so and stop.

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from uqsweep.orchestrator.settings import resolve_settings
-from uqsweep.orchestrator.store import Store
-from uqsweep.orchestrator.sweep import Sweep
+from uqsweep.orchestrator.config.settings import resolve_settings
+from uqsweep.orchestrator.storage.store import Store
+from uqsweep.orchestrator.sweep.run import Sweep
 
 BUILD = Path("build/bench").resolve()
 

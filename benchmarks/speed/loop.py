@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from benchmarks.speed.common import Measurement, fresh_folder, planned
-from uqsweep.methods.context import Curve, run_fit
-from uqsweep.methods.images import Images, randomly_shifted
-from uqsweep.methods.local import LocalFits, MemoryShelf
+from uqsweep.methods.core.context import Curve
+from uqsweep.methods.core.method import run_fit
+from uqsweep.methods.networks.images import Images, randomly_shifted
 from uqsweep.methods.neural.sgd import Sgd
-from uqsweep.orchestrator.resources import Request
+from uqsweep.methods.testing.local import LocalFits, MemoryShelf
 
 _ROUNDS, _EPOCHS = 3, 4
 
@@ -71,7 +71,7 @@ def our_loop(fits: LocalFits, recipe: Sgd) -> tuple[float, float]:
 
 def measure(data: Path) -> Measurement:
     sweep = planned(data, fresh_folder("loop"), methods="sgd")
-    job, bench = sweep.trials[0].fit, sweep.workspace().open(Request(cpus=1))
+    job, bench = sweep.trials[0].fit, sweep.workspace().open(cpus=1)
     train, validation = (bench.images(part, job.problem) for part in (job.train, job.validation))
     rounds = []
     for seed in range(_ROUNDS):

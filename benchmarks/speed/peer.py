@@ -21,11 +21,11 @@ from torch_uncertainty.transforms import RepeatTarget
 
 from benchmarks.speed.common import Measurement, fresh_folder, planned, sweep_seconds, timed
 from benchmarks.speed.loop import as_tensor
-from uqsweep.methods.network import Network
+from uqsweep.methods.networks.network import Network
 from uqsweep.orchestrator import api
-from uqsweep.orchestrator.jobs import ImageSet
-from uqsweep.orchestrator.resources import Request, this_machine
-from uqsweep.orchestrator.sweep import Sweep
+from uqsweep.orchestrator.planning.jobs import ImageSet
+from uqsweep.orchestrator.scheduling.resources import this_machine
+from uqsweep.orchestrator.sweep.run import Sweep
 
 EPOCHS, MEMBERS, DRAWS, SWAG_EPOCHS, BURN_IN = 15, 3, 16, 5, 5
 METHODS = ("sgd", "mcd", "de", "swag", "sghmc")
@@ -40,7 +40,7 @@ Scores = dict[str, float]
 
 class Peer:
     def __init__(self, sweep: Sweep) -> None:
-        trial, bench = sweep.trials[0], sweep.workspace().open(Request(this_machine().cpus))
+        trial, bench = sweep.trials[0], sweep.workspace().open(this_machine().cpus)
         self._problem = trial.fit.problem
         self._training_images = bench.images(trial.fit.train, self._problem)
 

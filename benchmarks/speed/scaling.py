@@ -4,11 +4,11 @@ import time
 from pathlib import Path
 
 from benchmarks.speed.common import Measurement, fresh_folder, planned
-from uqsweep.orchestrator.collector import Collector
-from uqsweep.orchestrator.jobs import Job, with_ancestors
-from uqsweep.orchestrator.monitor import Monitor
-from uqsweep.orchestrator.progress import Display
+from uqsweep.orchestrator.planning.jobs import Job, with_ancestors
 from uqsweep.orchestrator.scheduling.session import ray_session
+from uqsweep.orchestrator.sweep.collector import Collector
+from uqsweep.orchestrator.sweep.monitor import Monitor
+from uqsweep.orchestrator.sweep.progress import Display
 from uqsweep.orchestrator.tracker import Tracker
 
 PLUGIN = str(Path(__file__).with_name("empty_plugin.py"))

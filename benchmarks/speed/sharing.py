@@ -21,14 +21,13 @@ from benchmarks.speed.common import (
     timed,
 )
 from uqsweep.orchestrator import api
-from uqsweep.orchestrator.execution import read_arrays, run_job
-from uqsweep.orchestrator.jobs import Job
-from uqsweep.orchestrator.reporting.metrics import log_losses
-from uqsweep.orchestrator.resources import Request
+from uqsweep.orchestrator.planning.jobs import Job
 from uqsweep.orchestrator.scheduling.embedded import embedded_ray
-from uqsweep.orchestrator.store import Store
-from uqsweep.orchestrator.sweep import Sweep
-from uqsweep.orchestrator.workspace import Workspace
+from uqsweep.orchestrator.scoring.metrics import log_losses
+from uqsweep.orchestrator.storage.store import Store
+from uqsweep.orchestrator.sweep.run import Sweep
+from uqsweep.orchestrator.worker.execution import read_arrays, run_job
+from uqsweep.orchestrator.worker.setup import Workspace
 
 # `quick` with its own epochs and draws, on fewer pixels and one training, to end in minutes.
 SMALLER, FLAGS = "image_size=32", {"methods": "all", "tasks": "binary,ood"}
@@ -36,7 +35,7 @@ SMALLER, FLAGS = "image_size=32", {"methods": "all", "tasks": "binary,ood"}
 
 def one_trial(config: dict[str, Any], workspace: Workspace, work: dict[str, bytes]) -> None:
     own_store = Path(workspace.store_url, config["fit"], "store")
-    bench = replace(workspace, store_url=str(own_store)).open(Request(cpus=1))
+    bench = replace(workspace, store_url=str(own_store)).open(cpus=1)
     for job in pickle.loads(work[config["fit"]]):
         run_job(job, bench)
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from uqsweep.methods import Context, Draw, Method, Parent, Parts, State
-from uqsweep.methods.classical.features import TRAINING_FEATURES
+from uqsweep.methods.classical.features import TRAINING_FEATURES, reduce_images
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State
+from uqsweep.methods.networks.images import FeatureRows, Images
 
 
 class OnFeatures(Method):
@@ -18,6 +19,9 @@ class OnFeatures(Method):
 
     def parents(self, arch: str) -> list[Parent]:
         return [Parent("features")]
+
+    def inputs(self, state: State, images: Images) -> FeatureRows:
+        return FeatureRows(reduce_images(state.parents[0], images))
 
     @staticmethod
     def training_data(context: Context) -> tuple[np.ndarray, np.ndarray]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from uqsweep.methods import register, searchable
 from uqsweep.methods.classical.base import Estimator
+from uqsweep.methods.core import register, searchable
 
 
 @register("rf")

@@ -8,10 +8,10 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register
-from uqsweep.methods.images import Images
-from uqsweep.methods.interface import PIXELS
-from uqsweep.methods.network import Network
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.networks.architectures import PIXELS
+from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.network import Network
 
 # Exports leave out parts whose names start with `training_`.
 TRAINING_FEATURES = "training_features"

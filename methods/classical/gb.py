@@ -7,8 +7,8 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from uqsweep.methods import Context, Draw, Parts, State, register, searchable
 from uqsweep.methods.classical.base import OnFeatures
+from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable
 
 
 @register("gb")

@@ -11,9 +11,9 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from uqsweep.methods import Context, Draw, Parts, State, register, searchable
 from uqsweep.methods.classical.base import OnFeatures
-from uqsweep.methods.training import cosine_decay
+from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable
+from uqsweep.methods.training.loop import cosine_decay
 
 _BATCH = 256
 _STEPS_AN_EPOCH = 20  # fixed, so that small and large sets both converge

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqsweep.methods import Parent, register
+from uqsweep.methods.core import Parent, register
 from uqsweep.methods.neural.ensembles import Ensemble
 
 

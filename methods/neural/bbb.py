@@ -15,11 +15,11 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register, searchable
-from uqsweep.methods.interface import Fraction
-from uqsweep.methods.randomness import normal_like
-from uqsweep.methods.training import cosine_decay, train
-from uqsweep.methods.weights import (
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.core.randomness import normal_like
+from uqsweep.methods.core.settings import Fraction
+from uqsweep.methods.training.loop import cosine_decay, train
+from uqsweep.methods.training.weights import (
     Weights,
     keep_batch_norm_statistics,
     starting_network,

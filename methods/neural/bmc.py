@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register
-from uqsweep.methods.averaging import average
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core.averaging import average
 
 _HELD_OUT_EVERY = 8
 

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from pydantic import PositiveInt
 
-from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register
-from uqsweep.methods.randomness import derived_seed
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core.randomness import derived_seed
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from uqsweep.methods import Context, Draw, Parts, State, register
-from uqsweep.methods.network import Network, build_network
+from uqsweep.methods.core import Context, Draw, Parts, State, register
+from uqsweep.methods.networks.network import Network, build_network
 from uqsweep.methods.neural.sgd import Sgd
 
 

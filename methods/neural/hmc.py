@@ -13,10 +13,10 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register, searchable
-from uqsweep.methods.last_layer import features_of, head_matrix, with_bias
-from uqsweep.methods.network import Network
-from uqsweep.methods.weights import Weights
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.networks.network import Network
+from uqsweep.methods.training.last_layer import features_of, head_matrix, with_bias
+from uqsweep.methods.training.weights import Weights
 
 Energy = Callable[[Tensor], Tensor]
 _TARGET_ACCEPTANCE = 0.8

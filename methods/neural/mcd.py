@@ -10,9 +10,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register
-from uqsweep.methods.network import Network, dropout_layers
-from uqsweep.methods.randomness import generator
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core.randomness import generator
+from uqsweep.methods.networks.network import Network, dropout_layers
 
 
 @register("mcd")

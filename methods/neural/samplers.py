@@ -19,10 +19,10 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register, searchable
-from uqsweep.methods.interface import Fraction
-from uqsweep.methods.training import cosine_decay, train
-from uqsweep.methods.weights import starting_network, tempering
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.core.settings import Fraction
+from uqsweep.methods.training.loop import cosine_decay, train
+from uqsweep.methods.training.weights import starting_network, tempering
 
 _BLOCK = 2**23  # weights moved at once, which bounds the memory of a step
 

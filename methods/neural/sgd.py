@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from uqsweep.methods import Context, Draw, Method, Parts, State, register, searchable
-from uqsweep.methods.interface import Fraction
-from uqsweep.methods.network import Network
-from uqsweep.methods.precision import in_mixed_precision
-from uqsweep.methods.training import one_cycle, train
+from uqsweep.methods.core import Context, Draw, Method, Parts, State, register, searchable
+from uqsweep.methods.core.settings import Fraction
+from uqsweep.methods.networks.network import Network
+from uqsweep.methods.networks.precision import in_mixed_precision
+from uqsweep.methods.training.loop import one_cycle, train
 
 
 @register("sgd")

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch.nn.utils import parametrize
 
-from uqsweep.methods import Context, Draw, Parts, State, register, searchable
-from uqsweep.methods.network import build_network
+from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable
+from uqsweep.methods.networks.network import build_network
 from uqsweep.methods.neural.sgd import Sgd
 
 

@@ -16,13 +16,13 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from uqsweep.methods import Context, Draw, Method, Parent, Parts, State, register, searchable
-from uqsweep.methods.interface import Fraction
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.core.randomness import normal_like
+from uqsweep.methods.core.settings import Fraction
+from uqsweep.methods.networks.precision import in_mixed_precision
 from uqsweep.methods.neural.ensembles import Ensemble
-from uqsweep.methods.precision import in_mixed_precision
-from uqsweep.methods.randomness import normal_like
-from uqsweep.methods.training import train
-from uqsweep.methods.weights import Weights, keep_batch_norm_statistics, weight_draws
+from uqsweep.methods.training.loop import train
+from uqsweep.methods.training.weights import Weights, keep_batch_norm_statistics, weight_draws
 
 Reader = Callable[[str], dict[str, Tensor]]
 

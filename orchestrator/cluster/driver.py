@@ -10,15 +10,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from uqsweep.data.errors import InputError
-from uqsweep.methods.plugins import PluginFile
-from uqsweep.orchestrator.cli import exit_statuses
+from uqsweep.methods.core.plugins import PluginFile
 from uqsweep.orchestrator.cluster.exchange import download_folder, upload_folder
 from uqsweep.orchestrator.cluster.staging import SECRETS_FILE
-from uqsweep.orchestrator.inputs import Inputs
+from uqsweep.orchestrator.config.settings import Settings
+from uqsweep.orchestrator.exits import exit_statuses
+from uqsweep.orchestrator.planning.inputs import Inputs
 from uqsweep.orchestrator.scheduling.embedded import OFFLINE_RAY
-from uqsweep.orchestrator.settings import Settings
-from uqsweep.orchestrator.store import Store
-from uqsweep.orchestrator.sweep import Sweep
+from uqsweep.orchestrator.storage.store import Store
+from uqsweep.orchestrator.sweep.run import Sweep
 
 _PUBLISH_SECONDS = 30.0
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from uqsweep.orchestrator.store import Store
+from uqsweep.orchestrator.storage.store import Store
 
 
 def upload_folder(folder: Path, store: Store, name: str) -> None:

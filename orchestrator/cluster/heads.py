@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from uqsweep.data.errors import InputError
-from uqsweep.orchestrator.cluster import ANSWER
 from uqsweep.orchestrator.cluster.exchange import download_folder, upload_folder
-from uqsweep.orchestrator.store import Store
+from uqsweep.orchestrator.scheduling import ANSWER
+from uqsweep.orchestrator.storage.store import Store
 
 _CALL_SECONDS = 180
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from uqsweep.orchestrator.cluster.heads import DashboardHead, Head, LauncherHead, Unreachable
-from uqsweep.orchestrator.files import write_atomically
+from uqsweep.orchestrator.storage.files import write_atomically
 from uqsweep.orchestrator.terminal import say
 
 MARKER_FILE = ".cluster.json"

@@ -7,8 +7,8 @@ from pathlib import Path
 import uqsweep.data
 import uqsweep.methods
 import uqsweep.orchestrator
-from uqsweep.orchestrator.inputs import Inputs
-from uqsweep.orchestrator.settings import Settings
+from uqsweep.orchestrator.config.settings import Settings
+from uqsweep.orchestrator.planning.inputs import Inputs
 
 SECRETS_FILE = "wandb.json"
 _SOURCE_SUFFIXES = (".py", ".jinja", ".css", ".js")

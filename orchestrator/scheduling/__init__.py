@@ -1,1 +1,4 @@
-"""The only modules that import Ray."""
+"""Hand jobs and searches to Ray. No other folder imports it."""
+
+# Marks a reply among whatever else an SSH login prints.
+ANSWER = "uqsweep answer: "

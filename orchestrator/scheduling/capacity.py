@@ -9,7 +9,7 @@ from typing import Any
 import ray
 import yaml
 
-from uqsweep.orchestrator.resources import Capacity, Node, this_machine
+from uqsweep.orchestrator.scheduling.resources import Capacity, Node, this_machine
 
 # The cluster launcher leaves the cluster's config here on the head.
 _LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"

@@ -9,14 +9,14 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from uqsweep.data.errors import InputError
-from uqsweep.orchestrator.graph import JobGraph
-from uqsweep.orchestrator.jobs import Job
-from uqsweep.orchestrator.packing import Packing
-from uqsweep.orchestrator.resources import Capacity
+from uqsweep.orchestrator.planning.jobs import Job
 from uqsweep.orchestrator.scheduling.capacity import cluster_capacity
+from uqsweep.orchestrator.scheduling.graph import JobGraph
+from uqsweep.orchestrator.scheduling.packing import Packing
+from uqsweep.orchestrator.scheduling.resources import Capacity
 from uqsweep.orchestrator.scheduling.workers import Outcome, Pool, Worker
-from uqsweep.orchestrator.store import Failure
-from uqsweep.orchestrator.workspace import Workspace
+from uqsweep.orchestrator.storage.store import Failure
+from uqsweep.orchestrator.worker.setup import Workspace
 
 _MOST_ATTEMPTS = {"worker lost": 5, "cuda": 2}
 _MOST_FAILED_STARTS = 10

@@ -10,7 +10,7 @@ from typing import Any
 
 from ray.job_submission import JobSubmissionClient
 
-from uqsweep.orchestrator.cluster import ANSWER
+from uqsweep.orchestrator.scheduling import ANSWER
 
 
 class JobsApi:

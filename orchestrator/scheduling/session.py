@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from uqsweep.data.errors import InputError
-from uqsweep.orchestrator.jobs import Job
-from uqsweep.orchestrator.pixels import upload_pixels
-from uqsweep.orchestrator.resources import Capacity, this_machine
+from uqsweep.orchestrator.planning.jobs import Job
 from uqsweep.orchestrator.scheduling.embedded import embedded_ray
+from uqsweep.orchestrator.scheduling.resources import Capacity, this_machine
 from uqsweep.orchestrator.search.space import Search
-from uqsweep.orchestrator.store import Store
-from uqsweep.orchestrator.workspace import Workspace
+from uqsweep.orchestrator.storage.store import Store
+from uqsweep.orchestrator.worker.pixels import upload_pixels
+from uqsweep.orchestrator.worker.setup import Workspace
 
 if TYPE_CHECKING:
     from uqsweep.orchestrator.scheduling.dispatch import Observer

@@ -11,11 +11,11 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from uqsweep.data.errors import InputError
-from uqsweep.orchestrator.resources import Capacity, Request
+from uqsweep.orchestrator.scheduling.resources import Capacity, Request
 from uqsweep.orchestrator.scheduling.workers import open_workspace, user_proxies
 from uqsweep.orchestrator.search.points import score_point
 from uqsweep.orchestrator.search.space import Search
-from uqsweep.orchestrator.workspace import Workspace
+from uqsweep.orchestrator.worker.setup import Workspace
 
 _MOST_AT_ONCE = 16  # each takes a process on the driver's node
 _RANDOM_POINTS = 4

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 import ray
 
-from uqsweep.orchestrator.execution import Workbench, attempt_job
-from uqsweep.orchestrator.jobs import Job
-from uqsweep.orchestrator.packing import release_card
-from uqsweep.orchestrator.resources import Capacity, Request
+from uqsweep.orchestrator.planning.jobs import Job
 from uqsweep.orchestrator.scheduling.embedded import (
     OFFLINE_RAY,
     PROXY_VARIABLES,
     restore_environment,
 )
-from uqsweep.orchestrator.store import Failure
-from uqsweep.orchestrator.workspace import Workspace
+from uqsweep.orchestrator.scheduling.packing import release_card
+from uqsweep.orchestrator.scheduling.resources import Capacity, Request
+from uqsweep.orchestrator.storage.store import Failure
+from uqsweep.orchestrator.worker.execution import Workbench, attempt_job
+from uqsweep.orchestrator.worker.setup import Workspace
 
 # An idle actor keeps its node from scaling down, and its resources from other kinds of job.
 _IDLE_SECONDS, _IDLE_SECONDS_WHEN_CROWDED = 60.0, 1.0
@@ -35,7 +35,7 @@ def open_workspace(workspace: Workspace, request: Request, proxies: dict[str, An
         restore_environment(proxies)
     # Libraries that load later size their thread pools by this.
     os.environ["OMP_NUM_THREADS"] = str(request.cpus)
-    return workspace.open(request)
+    return workspace.open(request.cpus, request.gpus)
 
 
 class Outcome(NamedTuple):

@@ -11,16 +11,15 @@ from typing import Any
 import torch
 from pydantic import BaseModel
 
-from uqsweep.methods.averaging import average
-from uqsweep.methods.context import run_fit
-from uqsweep.methods.registry import create, settings_of
-from uqsweep.orchestrator.execution import Workbench, draw_seed, failure_from
-from uqsweep.orchestrator.jobs import PredictJob
-from uqsweep.orchestrator.manifest import SearchPoint
-from uqsweep.orchestrator.reporting.metrics import log_losses
+from uqsweep.methods.core.method import run_fit
+from uqsweep.methods.core.registry import create, settings_of
+from uqsweep.orchestrator.planning.jobs import PredictJob
+from uqsweep.orchestrator.scoring.metrics import log_losses
 from uqsweep.orchestrator.search.space import Search
-from uqsweep.orchestrator.shelf import StoreShelf
-from uqsweep.orchestrator.store import Curve, Store
+from uqsweep.orchestrator.storage.run_index import SearchPoint
+from uqsweep.orchestrator.storage.store import Curve, Store
+from uqsweep.orchestrator.worker.attempt import StoreShelf
+from uqsweep.orchestrator.worker.execution import Workbench, failure_from
 
 # Above any real NLL, which the clipping of probabilities keeps under 28.
 FAILED_NLL = 100.0
@@ -79,8 +78,7 @@ def _fit(
         method = create(search.start.method, search.start.settings | point.settings)
         job = replace(search.start, settings=settings_of(method), instance=method)
         state = run_fit(method, bench.context(job, shelf))
-        inputs = bench.inputs(PredictJob(job, job.validation))
-        prediction = average(state.draws(draw_seed(job.key)), inputs)
+        prediction = bench.predict(state, PredictJob(job, job.validation))
         point.nll = float(log_losses(prediction.probabilities, job.validation.labels).mean())
     except Exception as error:
         failure = failure_from(error)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from uqsweep.data.digest import digest
-from uqsweep.methods.interface import SearchRange
-from uqsweep.orchestrator.jobs import FitJob, Job, PredictJob
-from uqsweep.orchestrator.manifest import SearchId
-from uqsweep.orchestrator.plan import Planner
-from uqsweep.orchestrator.tasks import Task
+from uqsweep.methods.core.settings import SearchRange
+from uqsweep.orchestrator.planning.jobs import FitJob, Job, PredictJob
+from uqsweep.orchestrator.planning.plan import Planner
+from uqsweep.orchestrator.planning.tasks import Task
+from uqsweep.orchestrator.storage.run_index import SearchId
 
 
 @dataclass(frozen=True, eq=False)

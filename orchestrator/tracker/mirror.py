@@ -12,12 +12,12 @@ from contextlib import suppress
 from typing import Any
 
 from uqsweep.data.digest import digest
-from uqsweep.orchestrator.jobs import FitJob, lineage
-from uqsweep.orchestrator.manifest import SearchId, SearchPoint, SearchResult
-from uqsweep.orchestrator.plan import Trial
-from uqsweep.orchestrator.run_folder import RunFolder
-from uqsweep.orchestrator.status import Status
-from uqsweep.orchestrator.store import Curve, Store
+from uqsweep.orchestrator.planning.jobs import FitJob, lineage
+from uqsweep.orchestrator.planning.plan import Trial
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.run_index import SearchId, SearchPoint, SearchResult
+from uqsweep.orchestrator.storage.status import Status
+from uqsweep.orchestrator.storage.store import Curve, Store
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker import payloads
 from uqsweep.orchestrator.tracker.client import Client, is_disabled

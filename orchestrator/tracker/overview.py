@@ -1,8 +1,9 @@
 """What the summary run shows."""
 
-from uqsweep.orchestrator.manifest import Manifest, is_scaled
-from uqsweep.orchestrator.reporting.results import results_table
-from uqsweep.orchestrator.reporting.tables import caveat_tables, summary_tables
+from uqsweep.orchestrator.planning.trial_id import is_scaled
+from uqsweep.orchestrator.report.tables import caveat_tables, summary_tables
+from uqsweep.orchestrator.storage.results_csv import results_table
+from uqsweep.orchestrator.storage.run_index import Manifest
 from uqsweep.orchestrator.tracker.payloads import plain_variant
 
 

@@ -4,9 +4,10 @@ import re
 from typing import Any
 
 from uqsweep.data.digest import digest
-from uqsweep.orchestrator.jobs import FitJob, lineage
-from uqsweep.orchestrator.manifest import SCALED, TrialId, TrialResult, is_scaled
-from uqsweep.orchestrator.plan import Trial
+from uqsweep.orchestrator.planning.jobs import FitJob, lineage
+from uqsweep.orchestrator.planning.plan import Trial
+from uqsweep.orchestrator.planning.trial_id import SCALED, TrialId, is_scaled
+from uqsweep.orchestrator.storage.run_index import TrialResult
 
 _PLAIN_WORD = re.compile(r"[a-z_]{1,20}")
 _PLAIN_VARIANT = re.compile(r"[\w.=,+-]+")

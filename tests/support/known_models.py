@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from uqsweep.methods.context import Context, run_fit
-from uqsweep.methods.images import Images
-from uqsweep.methods.local import MemoryShelf
-from uqsweep.methods.network import Problem
+from uqsweep.methods.core.context import Context
+from uqsweep.methods.core.method import run_fit
+from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.network import Problem
+from uqsweep.methods.testing.local import MemoryShelf
 
 CPU = torch.device("cpu")
 

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from uqsweep.orchestrator.manifest import TrialId, TrialResult
-from uqsweep.orchestrator.reporting import metrics
-from uqsweep.orchestrator.reporting.predicted import Predicted
-from uqsweep.orchestrator.reporting.results import prediction_table, score
-from uqsweep.orchestrator.run_folder import RunFolder
+from uqsweep.orchestrator.planning.trial_id import TrialId
+from uqsweep.orchestrator.scoring import metrics
+from uqsweep.orchestrator.scoring.predicted import Predicted
+from uqsweep.orchestrator.scoring.results import prediction_table, score
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.run_index import TrialResult
 
 
 def made_up_run(path, methods, seeds=1, count=400):

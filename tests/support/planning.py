@@ -1,10 +1,10 @@
 import torch
 
-from uqsweep.orchestrator.execution import Workbench, run_job
-from uqsweep.orchestrator.jobs import with_ancestors
-from uqsweep.orchestrator.pixels import Pixels
-from uqsweep.orchestrator.settings import resolve_settings
-from uqsweep.orchestrator.sweep import Sweep
+from uqsweep.orchestrator.config.settings import resolve_settings
+from uqsweep.orchestrator.planning.jobs import with_ancestors
+from uqsweep.orchestrator.sweep.run import Sweep
+from uqsweep.orchestrator.worker.execution import Workbench, run_job
+from uqsweep.orchestrator.worker.pixels import Pixels
 
 
 def plan(data, out, *assignments, **flags):

@@ -1,0 +1,1 @@
+"""Look for leaks and shortcuts that would make a ranking misleading."""

@@ -1,0 +1,39 @@
+"""A test set from elsewhere."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uqsweep.data.cache import cached_value
+from uqsweep.data.dataset import Dataset, load_unsplit
+from uqsweep.data.decoding.copies import near_copy_pairs
+from uqsweep.data.digest import digest
+from uqsweep.data.errors import InputError
+from uqsweep.data.reading.listing import ReadOptions, folded_label
+from uqsweep.data.splitting.split import LEFT_OUT
+
+
+def load_external(source: str, main: Dataset, size: int, options: ReadOptions) -> Dataset:
+    """All its images are test images, except copies of those that shaped a model."""
+    external = load_unsplit(source, size, options, least_classes=1)
+    spelling = {folded_label(name): name for name in main.classes}
+    labels = external.images["label"].map(
+        {name: spelling.get(folded_label(name), name) for name in external.images["label"].unique()}
+    )
+    key = digest("overlap", main.fingerprint, external.folder.name)
+    seen = external.images.index.isin(cached_value(key, lambda: _overlap(main, external)))
+    # A patient with one image in the training set is not a new patient.
+    seen = external.images["group"].isin(external.images["group"][seen])
+    if seen.all():
+        raise InputError(f"Every image of {source} is also in the data. Pass other images.")
+    images = external.images.assign(label=labels, split=np.where(seen, LEFT_OUT, "test"))
+    return replace(external, images=images)
+
+
+def _overlap(main: Dataset, external: Dataset) -> list[int]:
+    used = main.table[main.table["split"] != "test"]
+    thumbnails = np.concatenate([external.thumbnails, main.thumbnails[used.index]])
+    sides = np.concatenate([t[["width", "height"]].min(axis=1) for t in (external.images, used)])
+    near = {row for _, row, _ in near_copy_pairs(thumbnails, sides, border=len(external.images))}
+    exact = np.flatnonzero(external.images["content"].isin(used["content"]))
+    return sorted(near | set(exact.tolist()))

@@ -1,0 +1,150 @@
+"""What a researcher should know about a data set before trusting a ranking made on it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import pandas as pd
+from pydantic import BaseModel
+
+from uqsweep.data.audit.shortcuts import LARGEST_CLASS, Floor, floors
+from uqsweep.data.dataset import Dataset
+from uqsweep.data.reading.listing import PARTS
+from uqsweep.data.splitting.split import LEFT_OUT
+
+_FEW_TEST_IMAGES = 30
+
+
+class ExternalAudit(BaseModel):
+    images: int
+    unknown_classes: list[str]
+    shared_patient_ids: int
+    overlap: list[str]
+    skipped: list[str]
+
+
+class Audit(BaseModel):
+    """Its lists name images. `findings` and `warnings` name none, so they can be shared."""
+
+    balance: dict[str, dict[str, int]]  # class to part to images
+    patients: int
+    test_groups: int
+    floors: dict[str, list[Floor]]  # by task
+    copies: list[list[str]]
+    conflicting_copies: list[list[str]]
+    left_out: list[str]
+    skipped: list[str]
+    without_patient: int = 0
+    split_series: list[str] = []  # images with a look-alike, though no copy, in another part
+    externals: dict[str, ExternalAudit] = {}
+
+    @property
+    def margin(self) -> float:
+        """Half the width of a 95% Wilson interval for an accuracy of 0.8."""
+        n, z = self.test_groups, 1.96
+        return z * math.sqrt(0.16 / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
+
+    def findings(self) -> Iterator[str]:
+        pairs = sum(math.comb(len(group), 2) for group in self.copies)
+        yield f"{pairs:,} pairs of copies or near-copies; none straddles the split."
+        if self.patients:
+            yield f"{self.patients:,} patients; none straddles the split."
+        else:
+            yield "No patient IDs: if a patient has several images, they may straddle the split."
+        yield (
+            f"With {self.test_groups:,} independent test cases, an accuracy near 0.8 is uncertain "
+            f"by ±{100 * self.margin:.1f} points (95%)."
+        )
+        for name, external in self.externals.items():
+            unknown = ", ".join(external.unknown_classes)
+            yield (
+                f"{name}: {external.images:,} images, after removing {len(external.overlap):,} "
+                "that overlap the data."
+                + (f" Scored as out of distribution: {unknown}." if unknown else "")
+            )
+
+    def warnings(self) -> Iterator[str]:
+        if self.conflicting_copies:
+            yield f"{len(self.conflicting_copies):,} sets of copies carry conflicting labels."
+        if self.left_out:
+            yield (
+                f"{len(self.left_out):,} images were left out, because the given split holds out "
+                "a copy of them or another image of their patient."
+            )
+        if self.patients and self.without_patient:
+            yield (
+                f"{self.without_patient:,} images have no patient ID, so their patients may "
+                "straddle the split. Fill in their IDs."
+            )
+        if self.split_series:
+            yield (
+                f"{len(self.split_series):,} images have a look-alike in another part, as "
+                "neighbouring slices or frames do. Give each series one ID in a patient column."
+            )
+        if skipped := len(self.skipped) + sum(len(e.skipped) for e in self.externals.values()):
+            yield f"{skipped:,} unreadable, missing or unlabelled images were skipped."
+        for task, task_floors in self.floors.items():
+            by_cue = {floor.cue: floor for floor in task_floors}
+            chance = by_cue.pop(LARGEST_CLASS, None)
+            for floor in by_cue.values():
+                if chance and floor.accuracy > chance.accuracy + max(0.05, self.margin):
+                    yield (
+                        f"Shortcut in the {task} task: {floor.cue} gives an accuracy of "
+                        f"{floor.accuracy:.2f}, where the largest class is {chance.accuracy:.2f}. "
+                        "A method may be recognising where an image came from."
+                    )
+        if thin := [c for c, parts in self.balance.items() if parts["test"] < _FEW_TEST_IMAGES]:
+            names = ", ".join(thin[:10]) + (" and more" if thin[10:] else "")
+            yield f"Fewer than {_FEW_TEST_IMAGES} test images make the figures rough for: {names}."
+        for name, external in self.externals.items():
+            if external.shared_patient_ids:
+                yield (
+                    f"{name} shares {external.shared_patient_ids:,} patient IDs with the data. "
+                    "Remove them if they are the same people."
+                )
+
+
+def audit(
+    dataset: Dataset,
+    tasks: Mapping[str, Sequence[str]],
+    externals: Mapping[str, Dataset] | None = None,
+) -> Audit:
+    """`tasks` gives the classes of each task whose shortcuts should be measured."""
+    table, images = dataset.table, dataset.images
+    twins = images[images.duplicated("copy_group", keep=False)].groupby("copy_group", sort=False)
+    copies = twins["image"].agg(list)
+    counts = pd.crosstab(table["label"], table["split"]).reindex(columns=list(PARTS), fill_value=0)
+    return Audit(
+        balance=counts.to_dict("index"),
+        patients=len(_patients(dataset)),
+        test_groups=table.loc[table["split"] == "test", "group"].nunique(),
+        floors={task: floors(dataset, classes) for task, classes in tasks.items()},
+        copies=copies.tolist(),
+        conflicting_copies=copies[twins["label"].nunique() > 1].tolist(),
+        left_out=_left_out(dataset),
+        skipped=dataset.skipped,
+        without_patient=(table["patient"] == "").sum(),
+        split_series=_split_series(table),
+        externals={
+            name: ExternalAudit(
+                images=len(external.table),
+                unknown_classes=sorted(set(external.classes) - set(dataset.classes)),
+                shared_patient_ids=len(_patients(external) & _patients(dataset)),
+                overlap=_left_out(external),
+                skipped=external.skipped,
+            )
+            for name, external in (externals or {}).items()
+        },
+    )
+
+
+def _patients(dataset: Dataset) -> set[str]:
+    return set(dataset.table["patient"].unique()) - {""}
+
+
+def _split_series(table: pd.DataFrame) -> list[str]:
+    other_part = table["look_alike"].map(table["split"]).fillna(table["split"])
+    return table.loc[other_part != table["split"], "image"].tolist()
+
+
+def _left_out(dataset: Dataset) -> list[str]:
+    return dataset.images.loc[dataset.images["split"] == LEFT_OUT, "image"].tolist()

@@ -1,0 +1,1 @@
+"""Turn image files into one array of 8-bit pixels, and find the copies among them."""

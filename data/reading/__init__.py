@@ -1,0 +1,1 @@
+"""Find a data set's images and labels in folders, archives, tables or arrays."""

@@ -1,0 +1,82 @@
+"""MedMNIST-style `.npz` files: `<part>_images` and `<part>_labels`, or `images` and `labels`."""
+
+import threading
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from uqsweep.data.errors import InputError
+from uqsweep.data.reading.archives import open_archive, refusing_damage
+from uqsweep.data.reading.files import stamp_of
+from uqsweep.data.reading.listing import Entry, Listing, check_count, part_named
+
+# An array is unpacked whole.
+MAX_UNPACKED_BYTES = 20 * 10**9
+
+
+def list_npz(file: Path) -> Listing:
+    open_archive(file, MAX_UNPACKED_BYTES).close()
+    arrays, lock = np.load(file), threading.Lock()
+
+    def load(key: str) -> np.ndarray:
+        with refusing_damage(file):
+            try:
+                return arrays[key]
+            except (KeyError, ValueError) as error:
+                raise InputError(
+                    f"Cannot read {key} in {file} ({error}). Save a plain array."
+                ) from None
+
+    keys = sorted(key for key in arrays if key.endswith("images"))
+    labels = {key: _labels(load(key.removesuffix("images") + "labels"), file) for key in keys}
+    if not keys or (len(keys) > 1 and not all(map(part_named, keys))):
+        raise InputError(
+            f"{file} holds {', '.join(arrays.files[:20])}. It needs images and labels, or "
+            "train_images, train_labels and likewise for val and test."
+        )
+    check_count(sum(map(len, labels.values())))
+
+    @lru_cache(maxsize=1)
+    def images(key: str) -> np.ndarray:
+        return _checked_images(load(key), len(labels[key]), f"{key} in {file}")
+
+    def read(name: str) -> np.ndarray:
+        key, _, row = name.rpartition("/")
+        with lock:
+            return images(key)[int(row)]
+
+    entries = [
+        Entry(f"{key}/{row:06d}", label, part_named(key))
+        for key in keys
+        for row, label in enumerate(labels[key])
+    ]
+    return Listing(entries, read, stamp_of([file]))
+
+
+def _labels(array: np.ndarray, file: Path) -> list[str]:
+    if array.ndim == 0 or array.size != len(array):
+        raise InputError(
+            f"The labels in {file} have the shape {array.shape}. Give each image one label."
+        )
+    if array.dtype.kind == "f":
+        if not (np.isfinite(array) & (array == array.round())).all():
+            raise InputError(
+                f"The labels in {file} are not whole numbers. Give each image a class."
+            )
+        array = array.astype(int)
+    return array.ravel().astype(str).tolist()
+
+
+def _checked_images(array: np.ndarray, count: int, name: str) -> np.ndarray:
+    flat = array.ndim == 3 or (array.ndim == 4 and array.shape[3] in (1, 3))
+    if not flat or len(array) != count or array.dtype.kind not in "uif":
+        raise InputError(
+            f"{name} is {array.dtype} of shape {array.shape}. It needs numbers in the shape "
+            f"({count}, height, width), with a last axis of 3 for colour. Volumes are not "
+            "supported."
+        )
+    if array.dtype != np.uint8 and array.min() >= 0 and array.max() <= 255:
+        unit_range = array.dtype.kind == "f" and array.max() <= 1
+        return np.round(array * 255 if unit_range else array).astype(np.uint8)
+    return array

@@ -1,0 +1,1 @@
+"""Assign each image to training, validation, calibration or test."""

@@ -1,0 +1,124 @@
+"""What a method is given to fit with."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from uqsweep.methods.core import parts
+from uqsweep.methods.core.draws import Diverged
+from uqsweep.methods.core.parts import Parts
+from uqsweep.methods.core.randomness import derived_seed
+from uqsweep.methods.core.state import State, on_device
+from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.network import Network, Problem, build_network
+
+Curve = list[dict[str, float]]
+# No classifier that still learns has a loss near this many nats.
+_DIVERGED_LOSS = 1e4
+
+
+class Shelf(Protocol):
+    """Where one fit keeps its files."""
+
+    def write(self, name: str, content: bytes) -> str:
+        """Store a file and return the name to read it by."""
+
+    def read(self, file: str) -> bytes: ...
+    def report(self, curve: Curve) -> None: ...
+    def checkpoint_due(self) -> bool: ...
+    def save_checkpoint(self, checkpoint: dict[str, Any]) -> None: ...
+    def load_checkpoint(self) -> dict[str, Any] | None: ...
+    def pretrained_weights(self, weights_hash: str) -> Mapping[str, Tensor]: ...
+
+
+@dataclass
+class Context:
+    problem: Problem
+    train: Images
+    validation: Images
+    parents: Sequence[State]
+    seed: int
+    device: torch.device
+    shelf: Shelf
+    files: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    curve: Curve = field(default_factory=list)
+
+    def new_network(self) -> Network:
+        """A network at its random or pretrained start, normalised by the training images."""
+        network = build_network(self.problem, self.device)
+        if self.problem.pretrained:
+            network.body.load_state_dict(self.shelf.pretrained_weights(self.problem.pretrained))
+        network.normalise_like(self.train)
+        return network
+
+    def nll(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The likelihood, as a mean over the batch."""
+        return cross_entropy(outputs, labels)
+
+    def epochs(self, count: int, **stateful: Any) -> Iterator[int]:
+        """The epochs still to run, each with its own seed. Use it once in a fit.
+
+        `stateful` is all that the loop changes: tensors, and objects with `state_dict`. It is
+        saved between epochs and restored after an interruption.
+        """
+        start = 0
+        if checkpoint := self.shelf.load_checkpoint():
+            start, self.files, self.curve = (checkpoint[k] for k in ("epoch", "files", "curve"))
+            for name, thing in stateful.items():
+                if isinstance(thing, Tensor):
+                    thing.detach().copy_(checkpoint["state"][name])
+                else:
+                    thing.load_state_dict(checkpoint["state"][name])
+            del checkpoint
+        for epoch in range(start, count):
+            torch.manual_seed(derived_seed(self.seed, "epoch", epoch))
+            yield epoch
+            if self.shelf.checkpoint_due():
+                state = {
+                    name: thing.detach() if isinstance(thing, Tensor) else thing.state_dict()
+                    for name, thing in stateful.items()
+                }
+                self.shelf.save_checkpoint(
+                    {"epoch": epoch + 1, "files": self.files, "curve": self.curve, "state": state}
+                )
+        torch.manual_seed(derived_seed(self.seed, "after the epochs"))
+
+    def stage(self, compute: Callable[[], Parts]) -> None:
+        """Keep the parts from a long first step, which an interrupted fit then does not repeat.
+
+        For fits that have no `epochs`.
+        """
+        if checkpoint := self.shelf.load_checkpoint():
+            self.files, self.notes = checkpoint["files"], checkpoint["notes"]
+            return
+        for name, part in compute().items():
+            self.keep(name, part)
+        self.shelf.save_checkpoint({"files": self.files, "notes": self.notes})
+
+    def report(self, **figures: float) -> None:
+        """Record one epoch's figures. Fails the fit if they show that it diverged."""
+        epoch = len(self.curve) + 1
+        for name, value in figures.items():
+            if not math.isfinite(value) or (name == "train_nll" and value > _DIVERGED_LOSS):
+                raise Diverged(f"{name} was {value:.3g} in epoch {epoch}; lower the step size")
+        self.curve.append({"epoch": epoch, **{k: float(v) for k, v in figures.items()}})
+        self.shelf.report(self.curve)
+
+    def keep(self, name: str, part: Any) -> None:
+        """Store a part now, as it is now, instead of holding it until `fit` returns."""
+        suffix, content = parts.encode(part)
+        self.files[name] = self.shelf.write(f"{name}.{suffix}", content)
+
+    def kept(self, name: str) -> Any:
+        return on_device(parts.StoredParts(self.files, self.shelf.read)[name], self.device)
+
+    def note(self, restriction: str) -> None:
+        """Declare a departure from the published method. It appears in the trial's row."""
+        if restriction not in self.notes:
+            self.notes.append(restriction)

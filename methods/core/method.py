@@ -1,0 +1,71 @@
+"""The contract between a method and everything that runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+
+from uqsweep.methods.core.context import Context
+from uqsweep.methods.core.draws import Draw
+from uqsweep.methods.core.parts import Parts, StoredParts
+from uqsweep.methods.core.state import State
+from uqsweep.methods.networks.images import Images, Inputs
+from uqsweep.methods.networks.precision import rounded_convolutions
+
+
+class Parent(NamedTuple):
+    """A fit to build on. It runs once, however many methods ask for it."""
+
+    method: str
+    # Independent repeats are numbered from 0, which is the method's own trial.
+    member: int | None = None
+    # Picks its training images: from their groups, their labels and its seed, to their indices.
+    training_rows: Callable[[np.ndarray, np.ndarray, int], np.ndarray] | None = None
+
+
+class Method(ABC):
+    """A frozen dataclass whose fields are the method's settings."""
+
+    name: ClassVar[str]  # set by `register`
+    version: ClassVar[int] = 1  # raise it when equal settings would give another result
+    classical: ClassVar[bool] = False  # see `OnFeatures`; also runs on pixels, and holds no GPU
+    helper: ClassVar[bool] = False  # serves as a parent only, and has no trial
+    embeds_training_data: ClassVar[bool] = False  # its parts hold training images' features
+
+    def parents(self, arch: str) -> Sequence[Parent]:
+        return ()
+
+    @abstractmethod
+    def fit(self, context: Context) -> Parts: ...
+
+    @abstractmethod
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """Yield lazily. A draw with no `shared` stage need only last until the next is made."""
+
+    def inputs(self, state: State, images: Images) -> Inputs:
+        """What its draws take for these images. `OnFeatures` gives their features instead."""
+        return images
+
+    def earliest_stop(self) -> int | None:
+        """The epoch from which a search may prune by validation NLL; None if never."""
+        return None
+
+    def effort(self) -> float:
+        """Rough cost of `fit` in training epochs, to order jobs and estimate the time left."""
+        return float(getattr(self, "epochs", 1))
+
+    def stored_values(self, weights: int) -> float:
+        """Disk that `fit` needs, in float32 values, for a network with this many weights."""
+        return 0.0 if self.classical else weights
+
+
+def run_fit(method: Method, context: Context) -> State:
+    torch.manual_seed(context.seed)
+    with rounded_convolutions(False):
+        learned = method.fit(context)
+    for name, part in learned.items():
+        context.keep(name, part)
+    stored = StoredParts(context.files, context.shelf.read)
+    return State(method, context.problem, stored, context.parents, context.device)

@@ -1,0 +1,1 @@
+"""Architectures, the classifier built on one, and its input as tensors."""

@@ -1,0 +1,132 @@
+"""Architectures by name. Each builds the body of a network: images in, features out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from torch import nn
+
+from uqsweep.data.errors import InputError, unknown
+
+# Takes the input's channels, its side in pixels, and whether to fetch pretrained weights.
+Builder = Callable[[int, int, bool], nn.Module]
+AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
+TIMM_PREFIX = "timm/"
+PIXELS = "pixels"  # the `arch` of a classical method that uses no network
+
+
+class Outline(NamedTuple):
+    """What a plan needs to know about a body."""
+
+    weights: int
+    width: int  # of its features
+    least_size: int
+
+
+@dataclass(frozen=True)
+class Architecture:
+    build: Builder
+    rgb_only: bool = False  # grey images are repeated over three channels
+    has_pretrained: bool = False
+    # Deep networks without BatchNorm diverge at step sizes that suit the others.
+    lr_scale: float = 1.0
+    added_dropout: float = 0.2  # before the output layer, if the body has none
+    # From the channels and the side. Without it a plan traces the body, which takes seconds.
+    outline: Callable[[int, int], Outline] | None = None
+
+
+_ARCHITECTURES: dict[str, Architecture] = {}
+
+
+def register_architecture(name: str, **traits: Any) -> Callable[[AnyBuilder], AnyBuilder]:
+    """Register a `Builder`. `traits` are the other fields of `Architecture`."""
+
+    def add(build: AnyBuilder) -> AnyBuilder:
+        if name in _ARCHITECTURES or name == PIXELS:
+            raise InputError(f"The architecture name '{name}' is taken. Choose another.")
+        _ARCHITECTURES[name] = Architecture(build, **traits)
+        return build
+
+    return add
+
+
+def architecture_names() -> list[str]:
+    return list(_ARCHITECTURES)
+
+
+def architecture(name: str) -> Architecture:
+    if name.startswith(TIMM_PREFIX):
+        build = partial(_timm_body, name.removeprefix(TIMM_PREFIX))
+        return Architecture(build, rgb_only=True, has_pretrained=True)
+    if name not in _ARCHITECTURES:
+        raise unknown("architecture", name, [*_ARCHITECTURES, f"{TIMM_PREFIX}NAME"])
+    return _ARCHITECTURES[name]
+
+
+def _small_outline(channels: int, size: int) -> Outline:
+    return Outline(60_496 + 144 * channels + 4096 * (size // 16) ** 2, 64, 16)
+
+
+@register_architecture("small", outline=_small_outline)
+def _small_body(channels: int, size: int, pretrained: bool) -> nn.Module:
+    layers: list[nn.Module] = []
+    for width in (16, 32, 64, 64):
+        # Pooling before ReLU gives the same output for a quarter of ReLU's work.
+        convolution = nn.Conv2d(channels, width, 3, padding=1)
+        layers += [convolution, nn.BatchNorm2d(width), nn.MaxPool2d(2), nn.ReLU()]
+        channels = width
+    dense = nn.Linear(channels * max(1, size // 16) ** 2, 64)
+    return nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU(), nn.Dropout(0.3))
+
+
+def _torchvision_body(name: str, channels: int, size: int, pretrained: bool) -> nn.Module:
+    from torchvision.models import get_model
+
+    options: dict[str, Any] = {"weights": "DEFAULT" if pretrained else None}
+    if name == "googlenet":
+        # Its pretrained weights load only with the auxiliary heads, which torchvision then drops.
+        options |= {} if pretrained else {"aux_logits": False, "init_weights": False}
+        options["transform_input"] = False
+    if name == "resnet50":
+        # Sixteen branches at full strength make the features so large that training blows up.
+        options["zero_init_residual"] = True
+    model = get_model(name, **options)
+    if hasattr(model, "fc"):
+        model.fc = nn.Identity()
+    else:
+        model.classifier[-1] = nn.Identity()
+    if name == "alexnet" and not pretrained:
+        # With torch's default initialisation the signal fades and training stalls for epochs.
+        for layer in model.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    return model
+
+
+def _timm_body(name: str, channels: int, size: int, pretrained: bool) -> nn.Module:
+    import timm
+
+    if not timm.is_model(name):
+        raise unknown("timm model", name, timm.list_models())
+    config = timm.get_pretrained_cfg(name)
+    options: dict[str, Any] = {"img_size": size} if config and config.fixed_input_size else {}
+    return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
+
+
+for _name, _outline in {
+    "alexnet": Outline(57_003_840, 4096, 63),
+    "resnet18": Outline(11_176_512, 512, 1),
+    "resnet50": Outline(23_508_032, 2048, 1),
+    "vgg16": Outline(134_260_544, 4096, 32),
+    "googlenet": Outline(5_599_904, 1024, 15),
+    "mobilenet_v2": Outline(2_223_872, 1280, 1),
+    "efficientnet_b0": Outline(4_007_548, 1280, 1),
+}.items():
+    register_architecture(
+        _name,
+        rgb_only=True,
+        has_pretrained=True,
+        lr_scale=0.2 if _name in ("alexnet", "resnet50", "vgg16") else 1.0,
+        outline=lambda channels, size, outline=_outline: outline,
+    )(partial(_torchvision_body, _name))

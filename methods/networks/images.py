@@ -1,0 +1,112 @@
+"""Labelled images as tensors, read from the shared array a batch at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+class Images:
+    """Some rows of a uint8 array of images × size × size × channels."""
+
+    def __init__(
+        self,
+        pixels: np.ndarray,
+        rows: np.ndarray,
+        labels: np.ndarray,
+        channels: int,
+        device: torch.device,
+        groups: np.ndarray | None = None,
+    ) -> None:
+        self.labels = torch.tensor(labels, device=device)
+        # Equal for images of one patient or copies of one picture.
+        self.groups = np.arange(len(rows)) if groups is None else groups
+        self._pixels, self._rows, self._channels, self._device = pixels, rows, channels, device
+        self._luma = torch.tensor(_LUMA, device=device)
+        self._resident: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def subset(self, indices: np.ndarray) -> "Images":
+        labels, groups = self.labels.cpu().numpy()[indices], self.groups[indices]
+        return Images(
+            self._pixels, self._rows[indices], labels, self._channels, self._device, groups
+        )
+
+    def to(self, device: torch.device) -> "Images":
+        labels = self.labels.cpu().numpy()
+        return Images(self._pixels, self._rows, labels, self._channels, device, self.groups)
+
+    def sample(self, most: int, seed: int) -> "Images":
+        if len(self) <= most:
+            return self
+        return self.subset(np.random.default_rng(seed).choice(len(self), most, replace=False))
+
+    def batches(self, size: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """Images and labels in order; by default as many at once as is fast and safe."""
+        if size is None:
+            budget = 2**23 if self._device.type == "cuda" else 2**18
+            size = int(np.clip(budget // self._pixels.shape[1] ** 2, 8, 256))
+        for indices in torch.arange(len(self), device=self._device).split(size):
+            yield self.take(indices), self.labels[indices]
+
+    def shuffled(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """One epoch, drawn from torch's global generator, in batches of nearly equal size."""
+        order = torch.randperm(len(self)).to(self._device)
+        for indices in order.tensor_split(self.steps(size)):
+            yield self.take(indices), self.labels[indices]
+
+    def steps(self, batch_size: int) -> int:
+        # BatchNorm cannot train on a batch of one.
+        return max(1, min(-(-len(self) // batch_size), len(self) // 2))
+
+    def take(self, indices: Tensor) -> Tensor:
+        """Float images in [0, 1], batch × channels × size × size, with channels last in memory."""
+        if self._device.type == "cuda" and self._resident is None:
+            self._upload_if_small()
+        if self._resident is not None:
+            pixels = self._resident[indices]
+        else:
+            rows = self._rows[indices.cpu().numpy()]
+            pixels = torch.from_numpy(self._pixels[rows]).to(self._device)
+        images = pixels.float()
+        if images.shape[-1] > self._channels:
+            images = (images * self._luma).sum(-1, keepdim=True).round()
+        return (images / 255).permute(0, 3, 1, 2).expand(-1, self._channels, -1, -1)
+
+    def _upload_if_small(self) -> None:
+        memory = torch.cuda.get_device_properties(self._device).total_memory
+        if len(self) * self._pixels[0].nbytes < memory // 8:
+            self._resident = torch.from_numpy(self._pixels[self._rows]).to(self._device)
+
+
+class FeatureRows:
+    """Stands in for `Images` where a method reads their features."""
+
+    def __init__(self, values: Tensor) -> None:
+        self._batches = values.split(2048)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._batches))
+
+    def batches(self) -> Iterator[tuple[Tensor, None]]:
+        return ((batch, None) for batch in self._batches)
+
+
+Inputs = Images | FeatureRows
+
+
+def randomly_shifted(images: Tensor, fraction: float) -> Tensor:
+    """Move each image by up to `fraction` of its side, repeating the edge."""
+    count, _, side, _ = images.shape
+    reach = round(side * fraction)
+    if reach == 0:
+        return images
+    offsets = torch.randint(-reach, reach + 1, (2, count, 1), device=images.device)
+    rows, columns = (torch.arange(side, device=images.device) + offsets).clamp(0, side - 1)
+    which = torch.arange(count, device=images.device)[:, None, None]
+    return images.permute(0, 2, 3, 1)[which, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)

@@ -1,0 +1,121 @@
+"""A classifier network: normalisation, an architecture's body, and a linear head."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from uqsweep.data.errors import InputError
+from uqsweep.methods.networks.architectures import architecture
+from uqsweep.methods.networks.images import Images
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that a network's shape and starting point depend on."""
+
+    arch: str
+    classes: int
+    channels: int
+    size: int
+    pretrained: str = ""  # hash of the weights that the body starts from
+    arch_version: str = ""  # hash of a plugin architecture's source
+
+    @property
+    def lr_scale(self) -> float:
+        """Multiplies every gradient step size; fine-tuning takes smaller steps."""
+        return min(architecture(self.arch).lr_scale, 0.2 if self.pretrained else 1.0)
+
+
+class Network(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__()
+        arch = architecture(problem.arch)
+        self.body_channels = 3 if arch.rgb_only else problem.channels
+        self.register_buffer("mean", torch.zeros(problem.channels, 1, 1))
+        self.register_buffer("deviation", torch.ones(problem.channels, 1, 1))
+        self.body = arch.build(self.body_channels, problem.size, False)
+        self.adds_dropout = not dropout_layers(self.body)
+        # Every network trains with some dropout, so that mcd can share it.
+        self.dropout = nn.Dropout(arch.added_dropout) if self.adds_dropout else nn.Identity()
+        with torch.no_grad():
+            blank = torch.zeros(2, problem.channels, problem.size, problem.size)
+            self.width = self.eval().features(blank).shape[1]
+        self.classes = problem.classes
+        self.head: nn.Module = nn.Linear(self.width, problem.classes)
+
+    def features(self, images: Tensor) -> Tensor:
+        images = ((images - self.mean) / self.deviation).expand(-1, self.body_channels, -1, -1)
+        return self.dropout(self.body(images).flatten(1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images))
+
+    def log_probabilities(self, images: Tensor) -> Tensor:
+        return self(images).log_softmax(-1)
+
+    def normalise_like(self, train: Images) -> None:
+        moments = torch.zeros(2, len(self.mean), dtype=torch.float64, device=self.mean.device)
+        for images, _ in train.batches():
+            values = images.double()
+            moments += torch.stack([values.mean((2, 3)), values.square().mean((2, 3))]).sum(1)
+        mean, square = moments / len(train)
+        self.mean.copy_(mean[:, None, None])
+        self.deviation.copy_((square - mean**2).clamp(min=1e-6).sqrt()[:, None, None])
+
+
+def build_network(
+    problem: Problem, device: torch.device, weights: Mapping[str, Tensor] | None = None
+) -> Network:
+    """A network in evaluation mode."""
+    network = Network(problem)
+    if weights is not None:
+        network.load_state_dict(weights)
+    return network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+def dropout_layers(module: nn.Module) -> list[nn.Dropout | nn.Dropout2d]:
+    kinds = (nn.Dropout, nn.Dropout2d)
+    return [layer for layer in module.modules() if isinstance(layer, kinds) and layer.p > 0]
+
+
+def count_weights(problem: Problem) -> int:
+    """The network's size, found without allocating it. Refuses an input that it cannot take."""
+    if (outline := architecture(problem.arch).outline) is None:
+        return traced_weights(problem)
+    weights, width, least_size = outline(problem.channels, problem.size)
+    if problem.size < least_size:
+        raise _too_small(problem, least_size)
+    return weights + (width + 1) * problem.classes
+
+
+def traced_weights(problem: Problem) -> int:
+    def count(size: int) -> int:
+        with torch.device("meta"):
+            return sum(p.numel() for p in Network(replace(problem, size=size)).parameters())
+
+    def fits(size: int) -> bool:
+        try:
+            count(size)
+        except (RuntimeError, AssertionError, ValueError):
+            return False
+        return True
+
+    try:
+        return count(problem.size)
+    except (RuntimeError, AssertionError, ValueError) as error:
+        least = next(filter(fits, range(problem.size + 1, 300)), None)
+        if least is None:
+            raise InputError(f"Cannot build {problem.arch}: {error}") from error
+        raise _too_small(problem, least) from None
+
+
+def _too_small(problem: Problem, least: int) -> InputError:
+    return InputError(
+        f"{problem.arch} cannot take {problem.size}×{problem.size} images. The least size that "
+        f"works is {least}: pass --set image_size={least} or more."
+    )

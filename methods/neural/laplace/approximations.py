@@ -1,0 +1,282 @@
+"""Laplace approximations around sgd's network, on laplace-torch (Daxberger et al. 2021).
+
+The posterior is N(w, (GGN + λI)⁻¹), and the four methods differ in how they store the GGN. Each
+predicts through the linearised network, f(x) + J(x) δ (Immer et al. 2021), with λ chosen by
+validation NLL. laplace-torch is imported late, to plan quickly.
+"""
+
+import math
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core.randomness import generator, normal_like
+from uqsweep.methods.training.weights import Weights, layers_within, note_if_partial
+
+Curvature = dict[str, Tensor]
+# A prior precision and a source of noise, to a draw of δ.
+Offsets = Callable[[float, torch.Generator], Tensor]
+_LOG_PRECISIONS = range(8, -5, -1)
+_TUNING_PAIRS = 8
+
+
+@dataclass(frozen=True)
+class Laplace(Method):
+    samples: PositiveInt = 30
+    prior_precision: NonNegativeFloat = 0.0  # 0 chooses it by validation NLL
+
+    @abstractmethod
+    def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
+        """The weights that the posterior covers, and their GGN summed over the training images."""
+
+    @abstractmethod
+    def offsets(self, weights: Weights, curvature: Curvature) -> Offsets: ...
+
+    def parents(self, arch: str) -> list[Parent]:
+        return [Parent("sgd")]
+
+    def fit(self, context: Context) -> Parts:
+        with sdpa_kernel(SDPBackend.MATH):
+            context.stage(partial(self._curvature_parts, context))
+            if self.prior_precision:
+                return {"precision": self.prior_precision}
+            weights = Weights(context.parents[0].network(), context.kept("over")).freeze_the_rest()
+            offsets = self.offsets(weights, context.kept("curvature"))
+            outputs = partial(_validation_outputs, context, weights, offsets)
+            return {"precision": tuned_precision(context, outputs)}
+
+    def _curvature_parts(self, context: Context) -> Parts:
+        network: Any = context.parents[0].network()
+        # laplace-torch flattens weights with `view`, which the faster layout does not allow.
+        weights, curvature = self.curvature(
+            context, network.to(memory_format=torch.contiguous_format)
+        )
+        return {"curvature": curvature, "over": list(weights.tensors)}
+
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        precision = state["precision"]
+        weights = Weights(state.parents[0].network(), state["over"]).freeze_the_rest()
+        offsets = self.offsets(weights, state["curvature"])
+
+        def log_probabilities(sign: int, logits_and_change: Tensor) -> Tensor:
+            logits, change = logits_and_change
+            return (logits + sign * change).log_softmax(-1)
+
+        def both(offset: dict[str, Tensor], images: Tensor) -> Tensor:
+            return torch.stack(linearised(weights, offset, images))
+
+        # Draws come in pairs ±δ, so that their mean is exactly the trained network.
+        for sample in range(self.samples):
+            if sample % 2 == 0:
+                pair = partial(both, weights.split(offsets(precision, generator(seed, sample))))
+            yield Draw(partial(log_probabilities, (-1) ** sample), shared=pair)
+
+    def effort(self) -> float:
+        return 15.0
+
+
+def linearised(weights: Weights, offset: dict[str, Tensor], images: Tensor) -> tuple[Any, ...]:
+    """f(x) and J(x) δ, with no Jacobian stored."""
+    point = {name: tensor.detach() for name, tensor in weights.tensors.items()}
+    # Fused attention has no forward derivative, and torch warns about its own use of jit.
+    with (
+        sdpa_kernel(SDPBackend.MATH),
+        warnings.catch_warnings(action="ignore", category=FutureWarning),
+    ):
+        return torch.func.jvp(
+            lambda at: torch.func.functional_call(weights.network, at, (images,)),
+            (point,),
+            (offset,),
+        )
+
+
+def _validation_outputs(
+    context: Context, weights: Weights, offsets: Offsets, precision: float, source: torch.Generator
+) -> tuple[Tensor, ...]:
+    offset = weights.split(offsets(precision, source))
+    outputs = [linearised(weights, offset, images) for images, _ in context.validation.batches()]
+    return tuple(map(torch.cat, zip(*outputs, strict=True)))
+
+
+@torch.no_grad()
+def tuned_precision(
+    context: Context, outputs: Callable[[float, torch.Generator], tuple[Tensor, ...]]
+) -> float:
+    """`outputs` gives the validation images' logits, and their change under one draw."""
+    labels = context.validation.labels
+
+    @cache
+    def nll(log_precision: float) -> float:
+        total = torch.zeros((), device=labels.device)
+        for pair in range(_TUNING_PAIRS):  # the same noise for every precision
+            logits, change = outputs(10**log_precision, generator(context.seed, pair))
+            total = total + (logits + change).softmax(-1) + (logits - change).softmax(-1)
+        likelihood = total.gather(1, labels[:, None]) / (2 * _TUNING_PAIRS)
+        value = -likelihood.clamp(min=1e-12).log().mean().item()
+        return value if math.isfinite(value) else math.inf
+
+    best: float = _LOG_PRECISIONS[0]
+    for candidate in _LOG_PRECISIONS:
+        best = min(candidate, best, key=nll)
+        if nll(candidate) > nll(best) + 0.1:  # wider priors only get worse from here
+            break
+    for step in (0.5, 0.25):
+        best = min(best - step, best, best + step, key=nll)
+    return 10**best
+
+
+@register("dl")
+@dataclass(frozen=True)
+class DiagonalLaplace(Laplace):
+    """Diagonal Laplace over all weights."""
+
+    def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
+        from uqsweep.methods.neural.laplace.curvature import DiagLaplace, Loader, RowGGN
+
+        laplace = DiagLaplace(network, "classification", backend=RowGGN)
+        laplace.fit(Loader(context.train, 16))
+        return Weights(network), {"diagonal": laplace.H}
+
+    def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
+        diagonal = curvature["diagonal"]
+        return lambda precision, source: (
+            normal_like(diagonal, source) * (diagonal + precision).rsqrt()
+        )
+
+
+@register("kfl")
+@dataclass(frozen=True)
+class KroneckerLaplace(Laplace):
+    """Kronecker-factored Laplace over the convolutions and dense layers (Ritter et al. 2018)."""
+
+    max_factor: PositiveInt = 4608  # layers with more inputs or outputs stay at sgd's weights
+
+    def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
+        from uqsweep.methods.neural.laplace.curvature import KronLaplace, Loader
+
+        names = [
+            name
+            for prefix, layer in network.named_modules()
+            if prefix == "head" or self._factorises(layer)
+            for name, _ in layer.named_parameters(prefix)
+        ]
+        weights = Weights(network, names).freeze_the_rest()
+        note_if_partial(context, weights)
+        laplace = KronLaplace(network, "classification")
+        laplace.fit(Loader(context.train, 16))  # type: ignore[arg-type]
+        factors: Any = laplace.H
+        return weights, {
+            f"{kind}/{block}/{side}": tensor.detach()
+            for kind, blocks in (("vectors", factors.eigenvectors), ("values", factors.eigenvalues))
+            for block, pair in enumerate(blocks)
+            for side, tensor in enumerate(pair)
+        }
+
+    def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
+        from uqsweep.methods.neural.laplace.curvature import KronDecomposed
+
+        def blocks(kind: str) -> Any:
+            return [
+                [curvature[key] for side in (0, 1) if (key := f"{kind}/{b}/{side}") in curvature]
+                for b in range(len(weights.tensors))
+            ]
+
+        factors, like = KronDecomposed(blocks("vectors"), blocks("values")), weights.vector()
+        return lambda precision, source: (factors + like.new_tensor(precision)).bmm(
+            normal_like(like, source), exponent=-0.5
+        )
+
+    def stored_values(self, weights: int) -> float:
+        return min(9 * weights, 2e8)  # resnet50's factors have 150 million entries
+
+    def _factorises(self, layer: nn.Module) -> bool:
+        if not isinstance(layer, nn.Linear | nn.Conv2d) or getattr(layer, "groups", 1) > 1:
+            return False
+        return max(layer.weight.flatten(1).shape) <= self.max_factor
+
+
+@register("ll")
+@dataclass(frozen=True)
+class LowRankLaplace(Laplace):
+    """Low-rank Laplace: the GGN's leading eigenvectors, and the prior in all other directions."""
+
+    rank: PositiveInt = 100
+    passes: PositiveInt = 2  # of subspace iteration over the training images
+    max_weights: PositiveInt = 3_000_000
+
+    def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
+        from uqsweep.methods.neural.laplace.curvature import Loader, SubspaceLaplace
+
+        weights = Weights(network, layers_within(network, self.max_weights)).freeze_the_rest()
+        note_if_partial(context, weights)
+        loader = Loader(context.train, 32)
+        vectors, values = SubspaceLaplace(network).fit_eigenpairs(loader, self.rank, self.passes)
+        return weights, {"vectors": vectors, "values": values}
+
+    def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
+        vectors, values = curvature["vectors"], curvature["values"]
+
+        def offset(precision: float, source: torch.Generator) -> Tensor:
+            noise = normal_like(vectors[:, 0], source)
+            shrink = (values + precision).rsqrt() - precision**-0.5
+            return noise * precision**-0.5 + vectors @ (shrink * (noise @ vectors))
+
+        return offset
+
+    def effort(self) -> float:
+        return 10.0 + 8 * self.passes
+
+    def stored_values(self, weights: int) -> float:
+        return self.rank * min(weights, self.max_weights)
+
+
+@register("sl")
+@dataclass(frozen=True)
+class SubnetworkLaplace(Laplace):
+    """Full Laplace over the weights of largest marginal variance under swag's diagonal."""
+
+    size: PositiveInt = 2000
+
+    def parents(self, arch: str) -> list[Parent]:
+        return [Parent("sgd"), Parent("swag")]
+
+    def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
+        from uqsweep.methods.neural.laplace.curvature import FullSubnetLaplace, Loader, RowGGN
+
+        everything, variance = Weights(network), context.parents[1]["moments"]["variance"]
+        chosen = torch.zeros_like(variance, dtype=torch.bool)
+        chosen[variance.topk(min(self.size, len(variance))).indices] = True
+        masks = dict(zip(everything.tensors, chosen.split(everything.sizes), strict=True))
+        # The Jacobian is built for whole layers, so leave out those with no chosen weight.
+        weights = Weights(network, [n for n, mask in masks.items() if mask.any()]).freeze_the_rest()
+        indices: Any = torch.cat([masks[name] for name in weights.tensors]).nonzero()[:, 0]
+        # laplace-torch accepts indices on the CPU only.
+        laplace = FullSubnetLaplace(network, "classification", indices.cpu(), backend=RowGGN)
+        laplace.fit(Loader(context.train, 32))  # type: ignore[arg-type]
+        values, vectors = torch.linalg.eigh(laplace.H.double())
+        return weights, {
+            "indices": indices,
+            "vectors": vectors.float(),
+            "values": values.clamp(min=0).float(),
+        }
+
+    def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
+        indices, vectors, values = (curvature[name] for name in ("indices", "vectors", "values"))
+
+        def offset(precision: float, source: torch.Generator) -> Tensor:
+            within = vectors @ (normal_like(values, source) * (values + precision).rsqrt())
+            return within.new_zeros(len(weights)).index_copy_(0, indices, within)
+
+        return offset
+
+    def stored_values(self, weights: int) -> float:
+        return self.size**2

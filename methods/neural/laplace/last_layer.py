@@ -1,0 +1,69 @@
+"""Last-layer Laplace (Kristiadi et al. 2020), with Kronecker factors.
+
+GGN ≈ mean(diag(p) - p pᵀ) ⊗ Σ φ φᵀ,  for features φ with a 1 appended for the bias
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core.randomness import generator, normal_like
+from uqsweep.methods.neural.laplace.approximations import tuned_precision
+from uqsweep.methods.training.last_layer import features_of, head_matrix, with_bias
+
+
+@register("lll")
+@dataclass(frozen=True)
+class LastLayerLaplace(Method):
+    """Laplace over sgd's output layer alone: the cheapest Bayesian upgrade of a trained network."""
+
+    samples: PositiveInt = 100
+    prior_precision: NonNegativeFloat = 0.0  # 0 chooses it by validation NLL
+
+    def parents(self, arch: str) -> list[Parent]:
+        return [Parent("sgd")]
+
+    @torch.no_grad()
+    def fit(self, context: Context) -> Parts:
+        network = context.parents[0].network()
+        head, features = head_matrix(network), features_of(network, context.train).double()
+        p = (features @ head.double().T).softmax(-1)
+        class_values, classes = torch.linalg.eigh((p.sum(0).diag() - p.T @ p) / len(p))
+        feature_values, directions = torch.linalg.eigh(features.T @ features)
+        values = class_values.clamp(min=0).outer(feature_values.clamp(min=0))
+        factors = {
+            "classes": classes.float(),
+            "features": directions.float(),
+            "values": values.float(),
+        }
+        held_out = features_of(network, context.validation)
+        precision = self.prior_precision or tuned_precision(
+            context,
+            lambda prior, source: (held_out @ head.T, held_out @ offset(factors, prior, source).T),
+        )
+        return {"factors": factors, "precision": precision}
+
+    def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        network, factors, precision = (
+            state.parents[0].network(),
+            state["factors"],
+            state["precision"],
+        )
+        extract = partial(with_bias, network)
+        for sample in range(self.samples):  # in pairs ±δ
+            change = (-1) ** sample * offset(factors, precision, generator(seed, sample // 2))
+            yield Draw(partial(_log_probabilities, head_matrix(network) + change), shared=extract)
+
+
+def _log_probabilities(head: Tensor, features: Tensor) -> Tensor:
+    return (features @ head.T).log_softmax(-1)
+
+
+def offset(factors: dict[str, Tensor], precision: float, source: torch.Generator) -> Tensor:
+    spread = normal_like(factors["values"], source) * (factors["values"] + precision).rsqrt()
+    return factors["classes"] @ spread @ factors["features"].T

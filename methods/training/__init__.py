@@ -1,0 +1,1 @@
+"""The training loop, and tools for posteriors over a network's weights."""

@@ -1,0 +1,128 @@
+"""Some or all of a network's weights as one vector."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from uqsweep.methods.core.context import Context
+from uqsweep.methods.core.draws import Draw
+from uqsweep.methods.core.randomness import generator
+from uqsweep.methods.core.state import State
+from uqsweep.methods.networks.network import Network
+from uqsweep.methods.training.loop import batch_norms, set_training
+
+Sampler = Callable[[torch.Generator], Tensor]
+_MOST_BATCH_NORM_IMAGES = 2048
+_COOLED_ABOVE = 200_000  # weights
+
+
+class Weights:
+    def __init__(self, network: nn.Module, names: Iterable[str] | None = None) -> None:
+        self.network = network
+        chosen = None if names is None else set(names)
+        self.tensors = {
+            name: tensor
+            for name, tensor in network.named_parameters()
+            if chosen is None or name in chosen
+        }
+        self.sizes = [tensor.numel() for tensor in self.tensors.values()]
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    def vector(self) -> Tensor:
+        return torch.cat([tensor.detach().flatten() for tensor in self.tensors.values()])
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        """The vector as tensors, in the memory layout that keeps convolutions fast."""
+        return {
+            name: torch.empty_like(like).copy_(piece.view(like.shape))
+            for (name, like), piece in zip(
+                self.tensors.items(), vector.split(self.sizes), strict=True
+            )
+        }
+
+    @torch.no_grad()
+    def load(self, vector: Tensor) -> None:
+        for tensor, piece in zip(self.tensors.values(), vector.split(self.sizes), strict=True):
+            tensor.copy_(piece.view(tensor.shape))
+
+    def call(self, vector: Tensor, images: Tensor) -> Tensor:
+        """The network's outputs with these weights, differentiable in them."""
+        return torch.func.functional_call(self.network, self.split(vector), (images,))
+
+    def freeze_the_rest(self) -> "Weights":
+        for name, tensor in self.network.named_parameters():
+            tensor.requires_grad_(name in self.tensors)
+        return self
+
+
+def layers_within(network: nn.Module, budget: int) -> list[str]:
+    """Names of weights, from the output backwards, passing over layers that no longer fit."""
+    names: list[str] = []
+    for prefix, layer in reversed(list(network.named_modules())):
+        own = dict(layer.named_parameters(prefix, recurse=False))
+        size = sum(tensor.numel() for tensor in own.values())
+        if size <= budget or not names:
+            names += own
+            budget -= size
+    return names
+
+
+def note_if_partial(context: Context, weights: Weights) -> None:
+    total = len(Weights(weights.network))
+    if len(weights) < total:
+        context.note(f"posterior over {len(weights):,} of {total:,} weights")
+
+
+def tempering(asked: float | str, usual: float, network: nn.Module) -> float:
+    """The value asked for, or for `auto` the usual one, cooled in proportion on a large network.
+
+    Every weight brings its own noise, so what suits a small network drowns a large one.
+    """
+    cooling = min(1.0, _COOLED_ABOVE / len(Weights(network)))
+    return usual * cooling if isinstance(asked, str) else asked
+
+
+def starting_network(context: Context) -> Network:
+    """The parent's trained network if the method asked for one, else a new one."""
+    if not context.parents:
+        return context.new_network()
+    context.note("warm start from sgd")
+    return context.parents[0].network()
+
+
+def keep_batch_norm_statistics(
+    context: Context, weights: Weights, sample: Sampler, count: int
+) -> None:
+    """Fix `count` draws of the weights, and measure BatchNorm for each once, on training images."""
+    context.keep("draws", {"seed": context.seed, "count": count})
+    if not batch_norms(weights.network):
+        return
+    for draw in range(count):
+        weights.load(sample(generator(context.seed, "draw", draw)))
+        refresh_batch_norm(context, weights.network)
+        context.keep(f"statistics-{draw}", dict(weights.network.named_buffers()))
+
+
+def weight_draws(state: State, weights: Weights, sample: Sampler) -> Iterator[Draw]:
+    """The draws that `keep_batch_norm_statistics` fixed."""
+    fixed, network = state["draws"], weights.network
+    for draw in range(fixed["count"]):
+        weights.load(sample(generator(fixed["seed"], "draw", draw)))
+        if f"statistics-{draw}" in state.parts:
+            network.load_state_dict(state[f"statistics-{draw}"], strict=False)
+        yield Draw(lambda images: network(images).log_softmax(-1))
+
+
+@torch.no_grad()
+def refresh_batch_norm(context: Context, network: nn.Module) -> None:
+    set_training(network, dropout=False)
+    for layer in batch_norms(network):
+        layer.reset_running_stats()
+        layer.momentum = None  # a plain mean over the batches
+    # Shuffled, because a batch of one class understates the variance.
+    for images, _ in context.train.sample(_MOST_BATCH_NORM_IMAGES, context.seed).shuffled(64):
+        network(images)
+    network.eval()

@@ -1,0 +1,219 @@
+"""The `orchestrate` command. Commands import what they need, so that `--help` is instant."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from uqsweep.data.errors import InputError
+from uqsweep.orchestrator.exits import exit_statuses
+
+app = typer.Typer(
+    help="Compare Bayesian, deep and classical image classifiers in one sweep.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
+def _flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+Text = str | None
+Texts = list[str] | None
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A sweep's run folder.")]
+Plugins = Annotated[Texts, _option("FILE.py", "Load methods from a file.", "--plugin")]
+External = Annotated[Texts, _option("PATH", "A test set from elsewhere.", "--external")]
+ImageColumn = Annotated[Text, _option("NAME", "A manifest's column of images.")]
+LabelColumn = Annotated[Text, _option("NAME", "A manifest's column of labels.")]
+GroupColumn = Annotated[Text, _option("NAME|none", "A manifest's column of patients.")]
+Skip = Annotated[bool, _flag("--skip-unreadable", "Go on without unusable images.")]
+TaskName = Annotated[Text, _option("multiclass|binary", "Default: multiclass, if it was run.")]
+
+
+@app.command()
+def sweep(
+    all_methods: Annotated[bool, _flag("--all", "The study's 22 methods.")] = False,
+    methods: Annotated[Text, _option("A,B", "These methods, or `everything`.")] = None,
+    data: Annotated[Text, _option("covid|digits|PATH", "The images. Default: covid.")] = None,
+    preset: Annotated[Text, _option("smoke|quick|study", "Default: study with a GPU.")] = None,
+    archs: Annotated[Text, _option("A,B", "Architectures.")] = None,
+    seeds: Annotated[Text, _option("N", "Repeats of each trial.")] = None,
+    thresholds: Annotated[Text, _option("T,U", "Binary decision thresholds.")] = None,
+    tasks: Annotated[Text, _option("binary,multiclass,ood", "Default: all that apply.")] = None,
+    binary: Annotated[Text, _option("NEGATIVE,POSITIVE", "The binary task's classes.")] = None,
+    search: Annotated[Text, _option("N", "Hyperparameter trials for each method.")] = None,
+    assignments: Annotated[Texts, _option("KEY=VALUE", "As in sgd.epochs=30.", "--set")] = None,
+    config: Annotated[Path | None, _option("FILE.yaml", "Settings; flags override them.")] = None,
+    plugins: Plugins = None,
+    external: External = None,
+    shift: Annotated[bool, _flag("--shift", "Also test under noise, blur and so on.")] = False,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    skip_unreadable: Skip = False,
+    out: Annotated[Path | None, _option("RUN", "Default: runs/<data>-<preset>.")] = None,
+    store: Annotated[Text, _option("URL", "Where fits are kept. Default: RUN/store.")] = None,
+    cluster: Annotated[Path | None, _option("FILE.yaml", "A cluster from `ray up`.")] = None,
+    address: Annotated[Text, _option("HOST:PORT|URL", "A running Ray, or its dashboard.")] = None,
+    local: Annotated[bool, _flag("--local", "Run here, even if a cluster is up.")] = False,
+    dry_run: Annotated[bool, _flag("--dry-run", "Print the plan only.")] = False,
+) -> None:
+    """Run every trial and print the results. Repeat the command to resume."""
+    from uqsweep.orchestrator.cli.sweep import Where, sweep_command
+
+    if all_methods and methods:
+        raise InputError("Pass --all or --methods, not both. `--methods all,NAME` adds to the 22.")
+    flags = {
+        "methods": "all" if all_methods else methods,
+        "data": data,
+        "preset": preset,
+        "archs": archs,
+        "seeds": seeds,
+        "thresholds": thresholds,
+        "tasks": tasks,
+        "binary": binary,
+        "search": search,
+        "plugins": plugins,
+        "external": external,
+        "shift": shift or None,
+        "image_column": image_column,
+        "label_column": label_column,
+        "group_column": group_column,
+        "skip_unreadable": skip_unreadable or None,
+        "store": store,
+    }
+    given = {name: value for name, value in flags.items() if value is not None}
+    where = Where(cluster, address or "", local)
+    raise typer.Exit(sweep_command(given, assignments or [], config, out, where, dry_run))
+
+
+@app.command()
+def status(run: Run) -> None:
+    """Show a sweep's progress, failures and time left."""
+    from uqsweep.orchestrator.cli.status import status_command
+
+    status_command(run)
+
+
+@app.command()
+def stop(run: Run) -> None:
+    """End a sweep that runs on a cluster."""
+    from uqsweep.orchestrator.cli.status import stop_command
+
+    stop_command(run)
+
+
+@app.command()
+def report(run: Run) -> None:
+    """Aggregate a run again from its stored predictions."""
+    from uqsweep.orchestrator.cli.report import report_command
+
+    report_command(run)
+
+
+@app.command()
+def recommend(
+    run: Run,
+    priority: Annotated[str, _option("accuracy|calibration|unseen", "What matters.")] = "accuracy",
+    task: TaskName = None,
+    max_train_seconds: Annotated[float | None, _option("S", "Limit for one training.")] = None,
+    max_predict_ms: Annotated[float | None, _option("MS", "Limit for one image.")] = None,
+) -> None:
+    """Say which method to use."""
+    from uqsweep.orchestrator import api
+    from uqsweep.orchestrator.terminal import say
+
+    choice = api.recommend(
+        run, priority, task=task, max_train_seconds=max_train_seconds, max_predict_ms=max_predict_ms
+    )
+    say(choice["reason"].iloc[0])
+
+
+@app.command()
+def export(
+    run: Run,
+    out: Annotated[Path, _option("MODEL", "The folder to create.")],
+    method: Annotated[Text, _option("M", "Default: the recommended one.")] = None,
+    arch: Annotated[Text, _option("A", "Default: the method's recommended one.")] = None,
+    variant: Annotated[Text, _option("V", "One of several settings compared.")] = None,
+    task: TaskName = None,
+    seed: Annotated[int | None, _option("S", "Default: the first.")] = None,
+    uncalibrated: Annotated[bool, _flag("--uncalibrated", "Apply no temperature.")] = False,
+    coverage: Annotated[float, _option("P", "Of the conformal sets.")] = 0.9,
+    marginal: Annotated[bool, _flag("--marginal", "Cover on average, not each class.")] = False,
+    target_error: Annotated[float, _option("P", "Among images not referred.")] = 0.05,
+    include_training_data: Annotated[
+        bool, _flag("--include-training-data", "Allow knn and svm, which embed it.")
+    ] = False,
+) -> None:
+    """Write one trial's model as a self-contained folder."""
+    from uqsweep.orchestrator import api
+    from uqsweep.orchestrator.terminal import say
+
+    card = api.export(
+        run,
+        out,
+        method=method,
+        arch=arch,
+        variant=variant,
+        task=task,
+        seed=seed,
+        calibrated=not uncalibrated,
+        coverage=coverage,
+        per_class=not marginal,
+        target_error=target_error,
+        include_training_data=include_training_data,
+    )
+    say(f"{card.read_text('utf-8')}\nWritten to {out}")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An exported folder.")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGES...", help="Files or folders.")],
+    out: Annotated[Path, _option("FILE.csv", "Where to write the predictions.")],
+    plugins: Plugins = None,
+    skip_unreadable: Skip = False,
+) -> None:
+    """Classify new images, and say which to refer to a person."""
+    from uqsweep.orchestrator.cli.predict import predict_command
+
+    predict_command(model, images, out, plugins or [], skip_unreadable)
+
+
+@app.command()
+def audit(
+    data: Annotated[str, typer.Argument(metavar="PATH", help="Anything that --data takes.")],
+    external: External = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    skip_unreadable: Skip = False,
+    out: Annotated[Path | None, _option("FILE.json", "Default: runs/<data>-audit.json.")] = None,
+) -> None:
+    """Look for copies, leaks and shortcuts in a data set."""
+    from uqsweep.data.reading.listing import ReadOptions
+    from uqsweep.orchestrator.cli.audit import audit_command
+
+    columns = (image_column or "", label_column or "", group_column or "")
+    audit_command(data, external or [], ReadOptions(*columns, skip_unreadable), out)
+
+
+@app.command("methods")
+def list_methods(plugins: Plugins = None) -> None:
+    """List the registered methods with their settings, and the architectures."""
+    from uqsweep.orchestrator.cli.methods import methods_command
+
+    methods_command(plugins or [])
+
+
+def main() -> None:
+    with exit_statuses():
+        app()

@@ -1,0 +1,20 @@
+from contextlib import ExitStack
+from pathlib import Path
+
+from uqsweep.orchestrator.report.writing import print_report, rescore, write_report
+from uqsweep.orchestrator.storage.run_folder import RunFolder, RunInUse
+from uqsweep.orchestrator.terminal import say
+
+
+def report_command(path: Path) -> None:
+    run = RunFolder.existing(path)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(run.locked())
+        except RunInUse:
+            say("The sweep is still running; these are its results so far.")
+        else:
+            rescore(run)
+            run.save()
+        write_report(run)
+    print_report(run)

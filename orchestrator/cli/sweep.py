@@ -1,0 +1,136 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from uqsweep.data.digest import digest
+from uqsweep.data.errors import InputError
+from uqsweep.methods.core.plugins import PluginFile, load_plugins
+from uqsweep.orchestrator.cluster.discovery import launched_cluster
+from uqsweep.orchestrator.cluster.remote import Remote
+from uqsweep.orchestrator.cluster.staging import stage
+from uqsweep.orchestrator.config.settings import NAMED_DATA, Settings, data_name, resolve_settings
+from uqsweep.orchestrator.config.validation import validated
+from uqsweep.orchestrator.planning.inputs import Inputs
+from uqsweep.orchestrator.report.writing import print_report
+from uqsweep.orchestrator.scheduling.resources import this_machine
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.sweep.run import Sweep
+from uqsweep.orchestrator.terminal import say
+from uqsweep.orchestrator.tracker.client import login_environment
+
+INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Where:
+    cluster: Path | None = None
+    address: str = ""
+    local: bool = False
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.cluster, self.address, self.local))) > 1:
+            raise InputError("Pass only one of --cluster, --address and --local.")
+        if self.cluster and not self.cluster.is_file():
+            raise InputError(f"The cluster config {self.cluster} does not exist.")
+
+
+def sweep_command(
+    flags: Mapping[str, Any],
+    assignments: Sequence[str],
+    config: Path | None,
+    out: Path | None,
+    where: Where,
+    dry_run: bool,
+) -> int:
+    resolve = partial(resolve_settings, flags, assignments, config)
+    remote = _remote(where, resolve())
+    settings = resolve(lambda: "study" if _gpus(where, remote) else "quick")
+    out = out or Path("runs", f"{data_name(settings.data)}-{settings.preset}")
+    machine = this_machine()
+    here = f"this machine ({machine.cpus} cores, {machine.gpus} GPUs)"
+    place = remote or (f"the cluster at {where.address}" if where.address else here)
+    say(f"Running on {place} with the {settings.preset} preset, into {out}")
+    if dry_run:
+        Sweep.plan(settings, out).describe(check_disk=remote is None)
+        return 0
+    earlier = Remote.of(out)
+    running = earlier if earlier and earlier.refresh(out) else None
+    if running and not (remote and running.request == _request(settings)):
+        raise InputError(
+            f"Another sweep is writing to {out} from {running}. Follow it with `orchestrate "
+            f"status {out}`, end it with `orchestrate stop {out}`, or pass another --out."
+        )
+    try:
+        status = (
+            _sweep_on(running or remote, settings, out)
+            if remote
+            else _sweep_here(settings, out, where)
+        )
+    except KeyboardInterrupt:
+        if remote:
+            say(f"The sweep goes on. See `orchestrate status {out}` and `orchestrate stop {out}`.")
+        else:
+            say("Stopped. Repeat the command to resume.")
+        return INTERRUPTED
+    if status in (0, 1):
+        # A driver that crashes on a cluster exits with 1 too, and has written no report.
+        if (out / "run.json").exists() and (run := RunFolder(out)).manifest.complete:
+            print_report(run)
+        else:
+            say("The sweep ended early, with the error above. Repeat the command to resume.")
+    return status
+
+
+def _sweep_here(settings: Settings, out: Path, where: Where) -> int:
+    return 0 if Sweep.plan(settings, out).execute(where.address) else 1
+
+
+def _sweep_on(remote: Remote, settings: Settings, out: Path) -> int:
+    if not remote.job:
+        load_plugins([PluginFile.read(Path(file)) for file in settings.plugins])
+        validated(settings)
+        inputs = Inputs.load(settings) if _has_own_images(settings) else None
+        secrets = login_environment(with_key=remote.head.carries_secrets)
+        with RunFolder(out).locked():
+            fill = partial(stage, settings=settings, inputs=inputs, run=out, secrets=secrets)
+            remote.submit(out, _request(settings), fill)
+    say(f"Following the Ray job {remote.job}. It goes on if this command ends.")
+    if (status := remote.follow(out)) in (0, 1, 2):
+        return status or 0
+    say("The job was stopped or lost. Repeat the command to resume.")
+    return INTERRUPTED
+
+
+def _remote(where: Where, settings: Settings) -> Remote | None:
+    if where.address.startswith(("http://", "https://")):
+        return Remote(address=where.address, store=settings.store)
+    if where.cluster:
+        return Remote(cluster=str(where.cluster.resolve()))
+    if where.address or where.local or not (found := launched_cluster(Path())):
+        return None
+    if _has_own_images(settings):
+        raise InputError(
+            "The cluster of cluster.yaml is up, and your images leave this machine only if you say "
+            "so. Pass --cluster cluster.yaml to upload them, or --local to run here."
+        )
+    return Remote(cluster=str(found))
+
+
+def _gpus(where: Where, remote: Remote | None) -> int:
+    if remote:
+        return remote.head.call("gpus")
+    if where.address:
+        from uqsweep.orchestrator.scheduling.session import gpus_at
+
+        return gpus_at(where.address)
+    return this_machine().gpus
+
+
+def _has_own_images(settings: Settings) -> bool:
+    return settings.data not in NAMED_DATA or bool(settings.external)
+
+
+def _request(settings: Settings) -> str:
+    return digest(settings.model_dump())

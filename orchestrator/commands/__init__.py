@@ -1,1 +1,0 @@
-"""What each `orchestrate` command does and prints."""

@@ -1,0 +1,65 @@
+"""Means over seeds, and the study's ranks."""
+
+import pandas as pd
+
+from uqsweep.orchestrator.planning.trial_id import is_scaled
+from uqsweep.orchestrator.storage.results_csv import COLUMNS, METRICS
+
+CANDIDATE = ["method", "variant", "arch"]
+PIXELS = "pixels"
+_AVERAGED = [
+    *METRICS,
+    *(column for column in COLUMNS if column.startswith("validation_")),
+    *("fit_seconds", "predict_seconds", "predicted_images"),
+]
+
+
+def over_seeds(rows: pd.DataFrame, by: list[str] = CANDIDATE) -> pd.DataFrame:
+    """Each metric's mean and, as `<metric>_sd`, its standard deviation over the finished seeds.
+
+    A metric that is undefined for one seed is undefined for all: leaving that seed out would
+    flatter the method.
+    """
+    everyone = rows.groupby(by).size().rename("planned")
+    groups = rows[rows["status"] == "ok"].groupby(by)
+    means = groups[_AVERAGED].mean(skipna=False)
+    spreads = groups[_AVERAGED].std(skipna=False).add_suffix("_sd")
+    table = everyone.to_frame().join([groups.size().rename("seeds"), means, spreads])
+    return table.assign(seeds=table["seeds"].fillna(0).astype(int)).reset_index()
+
+
+def binary_ranks(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rank by the mean over seeds at each threshold, then average the ranks over thresholds.
+
+    Rank 1 is best, ties share their mean rank, and an undefined metric ranks last.
+    """
+    means = over_seeds(rows, [*CANDIDATE, "threshold"])
+    for metric in ("accuracy", "mcc"):
+        # Rounded, so that equal means tie whatever order their seeds were summed in.
+        by_threshold = means[metric].round(12).groupby(means["threshold"])
+        means[f"{metric}_rank"] = by_threshold.rank(ascending=False, na_option="bottom")
+    return means.groupby(CANDIDATE)[["accuracy_rank", "mcc_rank"]].mean().reset_index()
+
+
+def study_rows(rows: pd.DataFrame, network: str) -> pd.DataFrame:
+    """The rows that the study compares: neural methods on one network, classical on pixels."""
+    classical = rows["method"].isin(rows.loc[rows["arch"] == PIXELS, "method"])
+    return rows[(rows["arch"] == PIXELS) | (~classical & (rows["arch"] == network))]
+
+
+def networks_in(rows: pd.DataFrame) -> list[str]:
+    return sorted(set(rows["arch"]) - {PIXELS}) or [PIXELS]
+
+
+def unscaled(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[~rows["variant"].map(is_scaled).astype(bool)]
+
+
+def at_usual_threshold(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of a binary task's rows, those at the threshold nearest 0.5."""
+    distance = (rows["threshold"] - 0.5).abs()
+    return (
+        rows
+        if distance.isna().all()
+        else rows[rows["threshold"] == rows["threshold"][distance.idxmin()]]
+    )

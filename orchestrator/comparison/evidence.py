@@ -1,0 +1,181 @@
+"""All that a run's predictions say about each candidate in one task."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from uqsweep.orchestrator.comparison.statistics import (
+    LEVEL,
+    Bootstrap,
+    Estimate,
+    holm,
+    proportion_interval,
+)
+from uqsweep.orchestrator.planning.trial_id import is_scaled, scaled_variant, unscaled_variant
+from uqsweep.orchestrator.scoring import metrics
+from uqsweep.orchestrator.scoring.predicted import Predicted, Scored
+from uqsweep.orchestrator.scoring.uncertainty import uncertainty_figures
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.run_index import TrialResult
+
+HIGHER_IS_BETTER = {"accuracy": 1, "ood_auroc": 1, "nll": -1, "ece": -1}
+
+
+class Candidate(NamedTuple):
+    method: str
+    variant: str
+    arch: str
+
+    @property
+    def is_scaled(self) -> bool:
+        return is_scaled(self.variant)
+
+    @property
+    def scaled(self) -> "Candidate":
+        return self._replace(variant=scaled_variant(unscaled_variant(self.variant)))
+
+    @property
+    def unscaled(self) -> "Candidate":
+        return self._replace(variant=unscaled_variant(self.variant))
+
+    def __str__(self) -> str:
+        variant = "" if self.variant == "base" else f" ({self.variant})"
+        return f"{self.method}{variant} on {self.arch}"
+
+
+@dataclass
+class Record:
+    """One candidate's finished seeds."""
+
+    trials: list[TrialResult]
+    replicates: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # part, metric
+    figures: dict[str, float] = field(default_factory=dict)  # means over the seeds
+
+    def detail(self, name: str) -> float:
+        return float(np.mean([trial.details[name] for trial in self.trials]))
+
+    @property
+    def predict_ms(self) -> float:
+        return 1000 * self.detail("predict_seconds") / self.detail("predicted_images")
+
+    @property
+    def seconds(self) -> float:
+        return self.detail("fit_seconds") + self.detail("predict_seconds")
+
+
+class Evidence:
+    def __init__(self, run: RunFolder, task: str, test_set: str = "test") -> None:
+        self.run, self.task, self.test_set = run, task, test_set
+        self.classes: list[str] = []
+        trials, self._failed = defaultdict(list), set()
+        for trial in sorted(run.manifest.trials.values(), key=lambda trial: trial.id):
+            if (trial.id.task, trial.id.test_set) == (task, test_set):
+                candidate = Candidate(trial.id.method, trial.id.variant, trial.id.arch)
+                if trial.status == "ok":
+                    trials[candidate].append(trial)
+                else:
+                    self._failed.add(candidate)
+        groups = run.groups()
+        self._groups = groups[groups["test_set"] == test_set].set_index("image")["group"]
+        self._bootstraps: dict[tuple[str, bool], Bootstrap] = {}
+        self.records = {candidate: self._read(found) for candidate, found in trials.items()}
+
+    @property
+    def unscaled(self) -> list[Candidate]:
+        return [candidate for candidate in self.records if not candidate.is_scaled]
+
+    def has(self, metric: str, part: str = "test") -> bool:
+        return any((part, metric) in record.replicates for record in self.records.values())
+
+    def estimate(self, candidate: Candidate, metric: str, part: str = "test") -> Estimate:
+        replicates = self.records[candidate].replicates[part, metric]
+        return Estimate.of(replicates, self._bootstraps[part, metric == "ood_auroc"].groups)
+
+    def interval(self, candidate: Candidate, metric: str) -> tuple[float, float, float]:
+        found = self.estimate(candidate, metric)
+        if metric == "accuracy":
+            return found.value, *proportion_interval(found)
+        top = math.inf if metric == "nll" else 1.0
+        low, high = found.value - found.half_width, found.value + found.half_width
+        return found.value, max(low, 0.0), min(high, top)
+
+    def difference(self, a: Candidate, b: Candidate, metric: str, part: str = "test") -> Estimate:
+        """a minus b, on the same images and, where they have some in common, the same seeds."""
+        first, second = (
+            dict(zip((t.id.seed for t in r.trials), r.replicates[part, metric], strict=True))
+            for r in (self.records[a], self.records[b])
+        )
+        paired = [first[seed] - second[seed] for seed in first if seed in second]
+        unpaired = [np.mean([*first.values()], 0) - np.mean([*second.values()], 0)]
+        groups = self._bootstraps[part, metric == "ood_auroc"].groups
+        return Estimate.of(np.array(paired or unpaired), groups)
+
+    def ranked(self, metric: str, among: Iterable[Candidate] | None = None) -> list[Candidate]:
+        """Best first, on validation images. One that failed on some seeds comes after the rest."""
+
+        def standing(candidate: Candidate) -> tuple[bool, float, float]:
+            record = self.records[candidate]
+            value = record.replicates["validation", metric][:, 0].mean()
+            return candidate in self._failed, -HIGHER_IS_BETTER[metric] * value, record.seconds
+
+        return sorted(self.records if among is None else among, key=standing)
+
+    def is_reliable(self, candidate: Candidate) -> bool:
+        return candidate not in self._failed
+
+    def verdicts(self, metric: str, among: Iterable[Candidate]) -> dict[Candidate, str]:
+        """Each against the leader on test images. Choosing the leader there would invent wins."""
+        leader, *others = self.ranked(metric, among)
+        differences = [self.difference(other, leader, metric) for other in others]
+        adjusted = holm(np.array([difference.p_value for difference in differences]))
+        verdicts = {leader: "leader"}
+        for other, difference, p in zip(others, differences, adjusted, strict=True):
+            ahead = difference.value * HIGHER_IS_BETTER[metric] > 0
+            verdicts[other] = "tied" if p > LEVEL else "better" if ahead else "worse"
+        return verdicts
+
+    def pooled(self, candidate: Candidate) -> Scored:
+        """The test predictions of all its seeds, one after another."""
+        parts = [Predicted.read(self.run, t).part("test") for t in self.records[candidate].trials]
+        return Scored(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _read(self, trials: list[TrialResult]) -> Record:
+        replicates, figures = defaultdict(list), defaultdict(list)
+        for trial in trials:
+            predicted = Predicted.read(self.run, trial)
+            self.classes = predicted.classes
+            for part in ("validation", "test"):
+                for metric, values in self._resampled(trial, predicted.part(part), part).items():
+                    replicates[part, metric].append(values)
+            for name, value in uncertainty_figures(predicted, self.task).items():
+                figures[name].append(value)
+        means = {name: float(np.mean(values)) for name, values in figures.items()}
+        return Record(trials, {key: np.array(rows) for key, rows in replicates.items()}, means)
+
+    def _resampled(self, trial: TrialResult, scored: Scored, part: str) -> dict[str, np.ndarray]:
+        unseen = scored.labels < 0
+
+        def bootstrap(with_unseen: bool) -> Bootstrap:
+            if (part, with_unseen) not in self._bootstraps:
+                table = self.run.predictions(trial)
+                images = table.loc[table["split"] == part, "image"][with_unseen | ~unseen]
+                self._bootstraps[part, with_unseen] = Bootstrap(self._groups[images].to_numpy())
+            return self._bootstraps[part, with_unseen]
+
+        found = {}
+        if unseen.any() and not unseen.all():
+            found["ood_auroc"] = bootstrap(True).auroc(
+                metrics.entropy(scored.probabilities), unseen
+            )
+        if self.task != "ood" and not unseen.all():
+            probabilities, labels = scored.known
+            decisions = metrics.decide(probabilities, 0.5 if self.task == "binary" else None)
+            known = bootstrap(False)
+            found["accuracy"] = known.mean(decisions == labels)
+            found["nll"] = known.mean(metrics.log_losses(probabilities, labels))
+            found["ece"] = known.ece(probabilities.max(1), probabilities.argmax(1) == labels)
+        return found

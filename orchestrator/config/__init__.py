@@ -1,0 +1,1 @@
+"""A sweep's settings: presets, config files and flags."""

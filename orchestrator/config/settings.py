@@ -1,0 +1,164 @@
+"""A sweep's settings: flags over the config file over the preset."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from uqsweep.data.errors import InputError, unknown
+from uqsweep.orchestrator.config.presets import PRESETS
+
+TASKS = ("multiclass", "binary", "ood")
+NAMED_DATA = ("covid", "digits")
+_MAX_CONFIG_BYTES = 5_000_000
+
+
+def _as_list(value: Any) -> Any:
+    """Accept `a,b` and a lone value wherever a list is meant, and drop repeats."""
+    if isinstance(value, str):
+        value = [item.strip() for item in value.split(",") if item.strip()]
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return list(dict.fromkeys(value))
+    return value
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Threshold = Annotated[float, Field(gt=0, lt=1)]
+# Method name to setting to value. A list of values is compared as variants.
+MethodSettings = dict[str, dict[str, Any]]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    data: str = "covid"
+    preset: str
+    methods: Names = Field(min_length=1)
+    archs: Names = Field(min_length=1)
+    seeds: int = Field(ge=1, le=1000)
+    thresholds: Annotated[list[Threshold], BeforeValidator(_as_list)] = Field(
+        [0.3, 0.5, 0.7, 0.9], min_length=1, max_length=100
+    )
+    tasks: Names = []  # empty: those that the data allows
+    binary: Names = []
+    image_size: int = Field(ge=4, le=1024)
+    pretrained: bool = False
+    plugins: list[str] = []
+    store: str = ""  # empty: inside the run folder
+    external: list[str] = []
+    shift: bool = False
+    image_column: str = ""
+    label_column: str = ""
+    group_column: str = ""
+    skip_unreadable: bool = False
+    search: int = Field(0, ge=0, le=1000)
+    # From strongest to weakest. A search leaves `settings` alone and starts from `defaults`.
+    settings: MethodSettings = {}
+    tuned: dict[str, dict[str, MethodSettings]] = {}  # by task and architecture
+    defaults: MethodSettings = {}
+
+
+def data_name(source: str) -> str:
+    path = Path(source)
+    return (
+        path.stem if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".zip", ".npz") else path.name
+    )
+
+
+def resolve_settings(
+    flags: Mapping[str, Any],
+    assignments: Sequence[str] = (),
+    config_file: Path | None = None,
+    default_preset: Callable[[], str] = lambda: "quick",
+) -> Settings:
+    config = _read_config(config_file) if config_file else {}
+    flagged = _with_absolute_paths({**_parse_assignments(assignments), **flags}, Path())
+    if "methods" not in config | flagged:
+        raise InputError("Say which methods to run: --all, or --methods A,B.")
+    preset = str(flagged.get("preset") or config.get("preset") or default_preset())
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    merged = merge(merge({**PRESETS[preset], "preset": preset}, config), flagged)
+    try:
+        settings = Settings(**merged)
+    except ValidationError as error:
+        raise _explained(error) from None
+    for task in settings.tasks:
+        if task not in TASKS:
+            raise unknown("task", task, TASKS)
+    return settings
+
+
+def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in override.items():
+        both_nested = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both_nested else value
+    return merged
+
+
+def _parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    parsed: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = (piece.strip() for piece in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set needs KEY=VALUE, as in sgd.epochs=20, but got '{assignment}'.")
+        method, dot, setting = key.partition(".")
+        if dot:
+            values = _as_list(value.strip("[]")) if "," in value else value
+            parsed = merge(parsed, {"settings": {method: {setting: values}}})
+        else:
+            parsed[key] = value
+    return parsed
+
+
+class _ConfigLoader(yaml.BaseLoader):
+    """Reads every value as text, so that a class `01` or `no` stays itself; pydantic converts."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"'{repeated[0]}' is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    try:
+        if file.stat().st_size > _MAX_CONFIG_BYTES:
+            raise InputError(f"{file} is over 5 MB, the limit for a config file.")
+        with file.open("rb") as stream:
+            config = yaml.load(stream, _ConfigLoader) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the config file {file}: {error}") from None
+    if not isinstance(config, dict):
+        raise InputError(f"{file} must hold `key: value` lines, such as `seeds: 3`.")
+    given = {key: value for key, value in config.items() if value not in ("", "null", "~")}
+    return _with_absolute_paths(given, file.parent)
+
+
+def _with_absolute_paths(values: dict[str, Any], base: Path) -> dict[str, Any]:
+    def absolute(path: Any) -> Any:
+        return str((base / Path(path).expanduser()).resolve()) if isinstance(path, str) else path
+
+    values = dict(values)
+    if values.get("data", "covid") not in NAMED_DATA:
+        values["data"] = absolute(values["data"])
+    if values.get("store") and "://" not in values["store"]:
+        values["store"] = absolute(values["store"])
+    for key in ("plugins", "external"):
+        if paths := values.get(key):
+            values[key] = [
+                absolute(path) for path in (paths if isinstance(paths, list) else [paths])
+            ]
+    return values
+
+
+def _explained(error: ValidationError) -> InputError:
+    first = error.errors()[0]
+    key = ".".join(str(step) for step in first["loc"] if isinstance(step, str))
+    if first["type"] == "extra_forbidden":
+        hint = " A method's setting is METHOD.KEY, or goes under `settings:` in a config file."
+        return InputError(f"{unknown('setting', key, Settings.model_fields)}{hint}")
+    return InputError(f"Bad value {key}={first['input']}. {first['msg']}.")

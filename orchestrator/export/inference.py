@@ -1,0 +1,121 @@
+"""Predict with an exported model. Loading one runs no code from it."""
+
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from uqsweep.data.decoding.pixel_cache import decode_all
+from uqsweep.data.errors import InputError, listed
+from uqsweep.data.reading.files import image_files, read_file
+from uqsweep.data.reading.listing import Entry, Listing
+from uqsweep.data.reading.sources import list_source
+from uqsweep.methods.core.averaging import predict
+from uqsweep.methods.core.plugins import method_version
+from uqsweep.methods.core.registry import method_classes
+from uqsweep.methods.networks.images import Images
+from uqsweep.orchestrator.export.description import Description
+from uqsweep.orchestrator.scoring import metrics
+from uqsweep.orchestrator.scoring.results import prediction_table
+from uqsweep.orchestrator.storage.store import Store
+from uqsweep.orchestrator.worker.execution import draw_seed, load_state
+
+Reader = Callable[[], bytes | np.ndarray]
+_COLLECTIONS = (".zip", ".npz", ".csv", ".tsv", ".xlsx")
+
+
+def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -> pd.DataFrame:
+    model, store = Description.read(folder), Store(str(folder / "store"))
+    try:
+        _check_fit(store, model.fit)
+    except (OSError, ValueError):
+        raise InputError(f"{folder} is incomplete or damaged. Copy or export it again.") from None
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    state = load_state(store, model.fit, device)
+    readers = dict(found for path in paths for found in _readers(path))
+    if not readers:
+        raise InputError("Found no images. Pass image files, or folders that hold some.")
+    listing = Listing([Entry(name, "") for name in readers], lambda name: readers[name](), "")
+    size, unreadable = state.problem.size, []
+    names: list[str] = []
+    with tempfile.TemporaryFile() as spool:
+        pixels = np.memmap(spool, np.uint8, "w+", shape=(len(readers), size, size, 3))
+        for name, result in zip(readers, decode_all(listing, size, model.decoder), strict=True):
+            if isinstance(result, str):
+                unreadable.append(f"{name}: {result}")
+            else:
+                pixels[len(names)] = result.pixels
+                names.append(name)
+        if not names or (unreadable and not skip_unreadable):
+            raise InputError(
+                "Repair or remove these images, or go on without them with --skip-unreadable:"
+                + listed(unreadable, 200)
+            )
+        rows = np.arange(len(names))
+        images = Images(pixels, rows, rows, state.problem.channels, device)
+        found = predict(state, images, draw_seed(model.fit))
+    unlabelled = pd.DataFrame({"image": names, "label": "", "split": ""})
+    table = prediction_table(
+        unlabelled,
+        model.classes,
+        found.probabilities,
+        found.aleatoric,
+        found.draws,
+        model.temperature,
+    )
+    table = _with_decisions(table, model)
+    table.attrs["skipped"] = unreadable
+    return table
+
+
+def _with_decisions(table: pd.DataFrame, model: Description) -> pd.DataFrame:
+    classes, columns = np.array(model.classes), [f"p:{name}" for name in model.classes]
+    probabilities = table[columns].to_numpy()
+    threshold = np.inf if model.referral_threshold is None else model.referral_threshold
+    # The cutoffs are probabilities of calibration images, which rounding must not push across.
+    sets = probabilities >= np.array(model.conformal_cutoffs) - 1e-9
+    table = table.assign(
+        prediction=classes[metrics.decide(probabilities, 0.5 if model.task == "binary" else None)],
+        conformal_set=["|".join(classes[included]) for included in sets],
+        refer=probabilities.max(1) < threshold - 1e-9,
+    )
+    return table[
+        ["image", "prediction", *columns, "conformal_set", "aleatoric", "epistemic", "refer"]
+    ]
+
+
+def _readers(path: Path) -> Iterator[tuple[str, Reader]]:
+    if path.is_dir():
+        for name in sorted(image_files(path)):
+            if not {"mask", "masks"} & set(name.lower().split("/")[1:-1]):
+                yield (path / name).as_posix(), partial(read_file, path / name)
+    elif path.suffix.lower() in _COLLECTIONS:
+        listing = list_source(str(path))
+        if listing.unusable:
+            raise InputError(
+                f"Pass these as files, or take them out of {path}:" + listed(listing.unusable)
+            )
+        for entry in listing.entries:
+            yield f"{path.as_posix()}/{entry.image}", partial(listing.read, entry.image)
+    else:
+        yield path.as_posix(), partial(read_file, path)
+
+
+def _check_fit(store: Store, key: str) -> None:
+    record = store.record(key)
+    for file in record.files.values():
+        if ".." in re.split(r"[\\/]", file) or not store.exists(file):
+            raise ValueError(file)
+    method = method_classes().get(record.method)
+    if method is None or method_version(method) != record.version:
+        raise InputError(
+            f"This model needs the plugin that defines {record.method}, exactly as it was when the "
+            "model was fitted. Install it, or pass its file with --plugin."
+        )
+    for parent in record.parents:
+        _check_fit(store, parent)

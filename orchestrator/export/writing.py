@@ -1,0 +1,109 @@
+"""Write one trial's model as a folder that needs neither the run nor its store."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from uqsweep.data.errors import InputError, unknown
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.comparison.recommendation import recommend
+from uqsweep.orchestrator.export.card import model_card
+from uqsweep.orchestrator.export.description import Description
+from uqsweep.orchestrator.scoring.calibration import conformal_cutoffs, referral_threshold
+from uqsweep.orchestrator.scoring.predicted import Predicted
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.run_index import TrialResult
+from uqsweep.orchestrator.storage.store import Store
+
+CARD_FILE = "MODEL_CARD.md"
+# From a job's key to a store that holds its result.
+StoreWith = Callable[[str], Store]
+
+
+@dataclass(frozen=True)
+class Promises:
+    coverage: float
+    per_class: bool
+    target_error: float
+
+    def __post_init__(self) -> None:
+        if not (0 < self.coverage < 1 and 0 < self.target_error < 1):
+            raise InputError("--coverage and --target-error are shares between 0 and 1, as in 0.9.")
+
+
+def choose_trial(
+    evidence: Evidence, wanted: dict[str, str | None], seed: int | None, calibrated: bool
+) -> TrialResult:
+    """The recommended trial among those with the wanted method, variant and arch."""
+    candidates = evidence.unscaled
+    for field, value in wanted.items():
+        valid = sorted({getattr(candidate, field) for candidate in candidates})
+        if value is not None and value not in valid:
+            raise unknown(f"finished {field}", value, valid)
+        candidates = [c for c in candidates if value in (None, getattr(c, field))]
+    choice = recommend(evidence, among=candidates).choice
+    # Never the seed that did best: its test figures would be too good.
+    trials = {
+        t.id.seed: t for t in evidence.records[choice.scaled if calibrated else choice].trials
+    }
+    if seed is not None and seed not in trials:
+        raise unknown("finished seed", str(seed), map(str, trials))
+    return trials[min(trials) if seed is None else seed]
+
+
+def export_trial(
+    run: RunFolder,
+    trial: TrialResult,
+    store_with: StoreWith,
+    out: Path,
+    promises: Promises,
+    with_training_data: bool,
+) -> None:
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise InputError(f"{out} already exists. Pass a new or empty --out.")
+    predicted = Predicted.read(run, trial)
+    probabilities, labels = predicted.part("calibration")
+    correct = probabilities.argmax(1) == labels
+    cutoffs = conformal_cutoffs(probabilities, labels, promises.coverage, promises.per_class)
+    description = Description(
+        decoder=run.manifest.decoder,
+        task=trial.id.task,
+        classes=predicted.classes,
+        fit=trial.fit,
+        temperature=trial.details["temperature"],
+        conformal_cutoffs=cutoffs.tolist(),
+        referral_threshold=referral_threshold(probabilities.max(1), correct, promises.target_error),
+        **vars(promises),
+    )
+    out.parent.mkdir(parents=True, exist_ok=True)
+    partial = Path(tempfile.mkdtemp(dir=out.parent, prefix=".export-"))
+    try:
+        target = Store(str(partial / "store"))
+        target.initialise()
+        _copy_fit(store_with, target, trial.fit, with_training_data)
+        (partial / "model.json").write_text(description.model_dump_json(indent=1), "utf-8")
+        card = model_card(run, trial, description, target.record(trial.fit))
+        (partial / CARD_FILE).write_text(card, "utf-8")
+        partial.replace(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _copy_fit(store_with: StoreWith, target: Store, key: str, with_training_data: bool) -> None:
+    if key in target.finished():
+        return
+    source = store_with(key)
+    record = source.record(key)
+    if record.embeds_training_data and not with_training_data:
+        raise InputError(
+            f"A {record.method} model holds features of the training images. Pass "
+            "--include-training-data if they may be shared, or choose another --method."
+        )
+    for parent in record.parents:
+        _copy_fit(store_with, target, parent, with_training_data)
+    files = {part: file for part, file in record.files.items() if not part.startswith("training_")}
+    for file in files.values():
+        target.write(file, source.read(file))
+    target.commit(key, record.model_copy(update={"files": files}))

@@ -1,0 +1,1 @@
+"""From settings and data to trials, and the jobs that they share."""

@@ -1,0 +1,166 @@
+"""Units of work. A job's key hashes all that shapes its result, so equal keys run once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqsweep.data.decoding.decode import RESIZE_VERSION
+from uqsweep.data.digest import digest
+from uqsweep.methods.core.method import Method
+from uqsweep.methods.networks.architectures import PIXELS
+from uqsweep.methods.networks.network import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """Rows of the decoded array. No file name reaches the workers or the store."""
+
+    key: str
+    rows: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray
+    source: str  # the array's key
+    shift: str = ""
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, classes: tuple[str, ...], source: str) -> "ImageSet":
+        labels = pd.Index(classes).get_indexer(table["label"]).astype(np.int64)
+        groups = pd.factorize(table["group"])[0]
+        key = digest(RESIZE_VERSION, table["content"].tolist(), labels.tolist(), groups.tolist())
+        return cls(key, table.index.to_numpy(), labels, groups, source)
+
+    def subset(self, indices: np.ndarray) -> "ImageSet":
+        rows, labels, groups = (array[indices] for array in (self.rows, self.labels, self.groups))
+        return ImageSet(digest(self.key, indices.tolist()), rows, labels, groups, self.source)
+
+    def under(self, shift: str) -> "ImageSet":
+        return replace(self, key=digest(self.key, shift), shift=shift)
+
+
+@dataclass(frozen=True, eq=False)
+class FitJob:
+    method: str
+    version: str
+    settings: dict[str, Any]
+    problem: Problem
+    train: ImageSet
+    validation: ImageSet
+    seed: int
+    parents: tuple["FitJob", ...]
+    # The rest does not shape the result.
+    label: str
+    classical: bool
+    instance: Method = field(repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker builds the method from its name; a plugin's class would not unpickle there.
+        return {name: value for name, value in vars(self).items() if name != "instance"}
+
+    @property
+    def effort(self) -> float:
+        return self.instance.effort()
+
+    @cached_property
+    def key(self) -> str:
+        return digest(
+            "fit",
+            [self.method, self.version, self.settings, vars(self.problem), self.seed],
+            [self.train.key, self.validation.key],
+            [parent.key for parent in self.parents],
+        )
+
+    @property
+    def needs(self) -> tuple["Job", ...]:
+        return self.parents
+
+    @property
+    def runs_network(self) -> bool:
+        return not self.classical and self.problem.arch != PIXELS
+
+
+@dataclass(frozen=True, eq=False)
+class ReduceJob:
+    """The features of some images, which every classical method then predicts from."""
+
+    fit: FitJob
+    images: ImageSet
+    effort = 0.2
+
+    @cached_property
+    def key(self) -> str:
+        return digest("reduce", self.fit.key, self.images.key)
+
+    @property
+    def needs(self) -> tuple["Job", ...]:
+        return (self.fit,)
+
+    @property
+    def label(self) -> str:
+        return f"extraction of {self.fit.label}"
+
+    @property
+    def runs_network(self) -> bool:
+        return self.fit.runs_network
+
+
+@dataclass(frozen=True, eq=False)
+class PredictJob:
+    fit: FitJob
+    images: ImageSet
+
+    @cached_property
+    def key(self) -> str:
+        return digest("predict", self.fit.key, self.images.key)
+
+    @cached_property
+    def needs(self) -> tuple["Job", ...]:
+        if self.fit.classical:
+            return self.fit, ReduceJob(self.fit.parents[0], self.images)
+        return (self.fit,)
+
+    @property
+    def label(self) -> str:
+        return f"prediction by {self.fit.label}"
+
+    @property
+    def effort(self) -> float:
+        # A forward pass costs about a quarter of a training step.
+        one_pass = len(self.images.rows) / len(self.fit.train.rows) / 4
+        return one_pass * (self._draws(self.fit) if self.runs_network else 1)
+
+    def _draws(self, fit: FitJob) -> int:
+        return fit.settings.get("samples") or max(1, sum(map(self._draws, fit.parents)))
+
+    @property
+    def runs_network(self) -> bool:
+        return self.fit.runs_network
+
+
+Job = FitJob | ReduceJob | PredictJob
+
+
+def fit_of(job: Job) -> FitJob:
+    return job if isinstance(job, FitJob) else job.fit
+
+
+def with_ancestors(*jobs: Job) -> dict[str, Job]:
+    """The distinct jobs and all they need, by key, each after those it needs."""
+    found: dict[str, Job] = {}
+
+    def visit(job: Job) -> None:
+        if job.key not in found:
+            for needed in job.needs:
+                visit(needed)
+            found[job.key] = job
+
+    for job in jobs:
+        visit(job)
+    return found
+
+
+def lineage(fit: FitJob) -> Iterator[FitJob]:
+    return (job for job in with_ancestors(fit).values() if isinstance(job, FitJob))

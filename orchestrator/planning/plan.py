@@ -1,0 +1,263 @@
+"""Turn method × architecture × seed into trials, and trials into a graph of shared jobs."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqsweep.data.dataset import Dataset
+from uqsweep.data.decoding.corruptions import SHIFTS
+from uqsweep.data.errors import InputError
+from uqsweep.methods.core.lineage import Member, fit_seed, parent_place
+from uqsweep.methods.core.method import Method
+from uqsweep.methods.core.plugins import method_version, source_version
+from uqsweep.methods.core.registry import create, method_class, search_ranges, settings_of
+from uqsweep.methods.core.settings import SearchRange
+from uqsweep.methods.networks.architectures import PIXELS, architecture
+from uqsweep.methods.networks.network import Problem
+from uqsweep.orchestrator.config.settings import Settings
+from uqsweep.orchestrator.planning.inputs import Inputs
+from uqsweep.orchestrator.planning.jobs import (
+    FitJob,
+    ImageSet,
+    Job,
+    PredictJob,
+    lineage,
+    with_ancestors,
+)
+from uqsweep.orchestrator.planning.tasks import Task
+from uqsweep.orchestrator.planning.trial_id import TrialId
+
+HELD_OUT = ("validation", "calibration", "test")
+MAX_TRIALS = 200_000
+# `method.setting` to the value that one variant gives it.
+Overrides = Mapping[str, Any]
+Shown = tuple[pd.DataFrame, ImageSet]
+SEARCHED = "searched"  # stands in a recipe for a value that differs between tasks and networks
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One row of the results, or in the binary task one row for each threshold."""
+
+    id: TrialId
+    task: Task
+    fit: FitJob
+    predictions: tuple[PredictJob, ...]
+    tables: tuple[pd.DataFrame, ...]  # the images of each prediction job
+    held_out: PredictJob  # whose validation images give the temperature
+    held_out_table: pd.DataFrame
+    recipe: dict[str, Any]  # the settings that all of a run's trials must agree on
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        return with_ancestors(*self.predictions, self.held_out)
+
+
+@dataclass
+class Planner:
+    settings: Settings
+    inputs: Inputs
+    pretrained: Mapping[str, str] = field(default_factory=dict)  # architecture to weights' hash
+    _sets: dict[tuple[Any, ...], Shown] = field(default_factory=dict)
+    _fits: dict[tuple[Any, ...], FitJob] = field(default_factory=dict)
+    _problems: dict[tuple[Any, ...], Problem] = field(default_factory=dict)
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.inputs.dataset
+
+    def with_settings(self, **changes: Any) -> "Planner":
+        return replace(
+            self, settings=self.settings.model_copy(update=changes), _fits={}, _problems={}
+        )
+
+    def trials(self, tasks: list[Task]) -> list[Trial]:
+        cells = [
+            (task, name, arch, overrides)
+            for task in tasks
+            for name in self.settings.methods
+            for arch in self.archs_of(name)
+            for overrides in self._variants(name, arch)
+        ]
+        if len(cells) * self.settings.seeds > MAX_TRIALS:
+            raise InputError(f"That is over {MAX_TRIALS:,} trials, the limit. Ask for fewer.")
+        # Shifts multiply the cost of predicting, so only the first task meets them.
+        shifted = tasks[0] if self.settings.shift else None
+        test_sets = {task: dict(self._test_sets(task, task == shifted)) for task in tasks}
+        return [
+            trial
+            for seed in range(self.settings.seeds)
+            for cell in cells
+            for trial in self._trials(*cell, seed, test_sets[cell[0]])
+        ]
+
+    def archs_of(self, name: str) -> list[str]:
+        networks = [arch for arch in self.settings.archs if arch != PIXELS]
+        return [PIXELS, *networks] if method_class(name).classical else networks
+
+    def fit(
+        self,
+        task: Task,
+        name: str,
+        arch: str,
+        overrides: Overrides,
+        seed: int,
+        member: Member = (),
+        rows: np.ndarray | None = None,
+    ) -> FitJob:
+        own_seed, whole = (
+            fit_seed(seed, member, name),
+            self.images(task, task.classes, ("train",))[1],
+        )
+        train = whole if rows is None else whole.subset(rows)
+        identity = (task.model, arch, repr(overrides), own_seed, train.key)
+        if identity not in self._fits:
+            method = self.method(name, overrides, self.tuned(task, arch, name))
+            places = [
+                (
+                    parent.method,
+                    parent_place(parent, seed, member, rows, whole.groups, whole.labels),
+                )
+                for parent in method.parents(arch)
+            ]
+            parents = tuple(self.fit(task, n, arch, overrides, seed, *place) for n, place in places)
+            which = f" member {'.'.join(map(str, member))}" if any(member) else ""
+            self._fits[identity] = FitJob(
+                method=name,
+                version=method_version(type(method)),
+                settings=settings_of(method),
+                problem=self._problem(task, arch),
+                train=train,
+                validation=self.images(task, task.classes, ("validation",))[1],
+                seed=own_seed,
+                parents=parents,
+                label=f"{name}{which} ({task.model}, {arch}, seed {seed})",
+                instance=method,
+                classical=method.classical,
+            )
+        return self._fits[identity]
+
+    def method(
+        self, name: str, overrides: Overrides, tuned: Mapping[str, Any] | None = None
+    ) -> Method:
+        given = {key: _values(v)[0] for key, v in self.settings.settings.get(name, {}).items()}
+        own = {k.partition(".")[2]: v for k, v in overrides.items() if k.startswith(f"{name}.")}
+        return create(
+            name, {**self.settings.defaults.get(name, {}), **(tuned or {}), **given, **own}
+        )
+
+    def tuned(self, task: Task, arch: str, name: str) -> dict[str, Any]:
+        chosen = self.settings.tuned.get(task.model, {}).get(arch, {}).get(name, {})
+        return {k: v for k, v in chosen.items() if k not in self.settings.settings.get(name, {})}
+
+    def free_ranges(self, name: str) -> dict[str, SearchRange]:
+        """The settings that a search may change."""
+        fixed = self.settings.settings.get(name, {})
+        return {k: v for k, v in search_ranges(method_class(name)).items() if k not in fixed}
+
+    def images(self, task: Task, classes: tuple[str, ...], parts: tuple[str, ...]) -> Shown:
+        identity = (task.classes, classes, parts)
+        if identity not in self._sets:
+            self._sets[identity] = _shown(self.dataset, task, classes, parts)
+        return self._sets[identity]
+
+    def ancestry(self, name: str, arch: str, path: tuple[str, ...] = ()) -> list[str]:
+        """The names of a method's ancestors, each after its own, and then the method's."""
+        if name in path:
+            raise InputError(f"The method {name} is its own parent: {' > '.join([*path, name])}.")
+        parents = dict.fromkeys(parent.method for parent in self.method(name, {}).parents(arch))
+        above = [a for parent in parents for a in self.ancestry(parent, arch, (*path, name))]
+        return list(dict.fromkeys([*above, name]))
+
+    def _test_sets(self, task: Task, shifts: bool) -> Iterator[tuple[str, list[Shown]]]:
+        held_out = [self.images(task, classes, HELD_OUT) for classes in (task.classes, task.unseen)]
+        if lacking := set(HELD_OUT) - set(held_out[0][0]["split"]):
+            raise InputError(
+                f"The given split has no {min(lacking)} image of {' or '.join(task.classes)}. Add "
+                "some, or choose other classes with --binary."
+            )
+        yield "test", [shown for shown in held_out if len(shown[0])]
+        for name, external in self.inputs.externals.items():
+            known = tuple(c for c in external.classes if c in task.classes)
+            # The binary task leaves to `ood` the classes that the data has and the model lacks.
+            excluded = self.dataset.classes if task.name == "binary" else known
+            unseen = tuple(c for c in external.classes if c not in excluded)
+            if shown := [_shown(external, task, c, ("test",)) for c in (known, unseen) if c]:
+                yield name, shown
+        if shifts and task.name != "ood":
+            table, images = self.images(task, task.classes, ("test",))
+            yield from ((shift, [(table, images.under(shift))]) for shift in SHIFTS)
+
+    def _trials(
+        self,
+        task: Task,
+        name: str,
+        arch: str,
+        overrides: Overrides,
+        seed: int,
+        test_sets: Mapping[str, list[Shown]],
+    ) -> Iterator[Trial]:
+        fit = self.fit(task, name, arch, overrides, seed)
+        variant = ",".join(f"{k.removeprefix(f'{name}.')}={v}" for k, v in overrides.items())
+        recipe = {k: v for k, v in self._recipe(task, fit) if k not in overrides}
+        predictions = {
+            test_set: tuple(PredictJob(fit, images) for _, images in shown)
+            for test_set, shown in test_sets.items()
+        }
+        for test_set, shown in test_sets.items():
+            yield Trial(
+                id=TrialId(task.name, name, variant or "base", arch, seed, test_set),
+                task=task,
+                fit=fit,
+                predictions=predictions[test_set],
+                tables=tuple(table for table, _ in shown),
+                held_out=predictions["test"][0],
+                held_out_table=test_sets["test"][0][0],
+                recipe=recipe,
+            )
+
+    def _recipe(self, task: Task, last: FitJob) -> Iterator[tuple[str, Any]]:
+        for fit in lineage(last):
+            searched = set(self.tuned(task, fit.problem.arch, fit.method))
+            searched |= set(self.free_ranges(fit.method) if self.settings.search else ())
+            yield f"the version of {fit.method}", fit.version
+            for key, value in fit.settings.items():
+                yield f"{fit.method}.{key}", SEARCHED if key in searched else value
+
+    def _variants(self, name: str, arch: str) -> Iterator[Overrides]:
+        varied = {
+            f"{ancestor}.{key}": value
+            for ancestor in self.ancestry(name, arch)
+            for key, value in sorted(self.settings.settings.get(ancestor, {}).items())
+            if isinstance(value, list)
+        }
+        for values in itertools.product(*varied.values()):
+            yield dict(zip(varied, values, strict=True))
+
+    def _problem(self, task: Task, arch: str) -> Problem:
+        if (identity := (task.classes, arch)) not in self._problems:
+            # Held-out images decide nothing about a model, not even whether it sees colour.
+            channels = int(self.images(task, task.classes, ("train",))[0]["channels"].max())
+            self._problems[identity] = Problem(
+                arch=arch,
+                classes=len(task.classes),
+                channels=channels,
+                size=self.settings.image_size,
+                pretrained=self.pretrained.get(arch, ""),
+                arch_version="" if arch == PIXELS else source_version(architecture(arch).build),
+            )
+        return self._problems[identity]
+
+
+def _shown(dataset: Dataset, task: Task, classes: tuple[str, ...], parts: tuple[str, ...]) -> Shown:
+    table = dataset.select(classes, parts)
+    return table, ImageSet.of(table, task.classes, dataset.pixels_key)
+
+
+def _values(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

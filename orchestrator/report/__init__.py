@@ -1,0 +1,1 @@
+"""Pages, tables and charts, from stored predictions. Needs neither Ray nor torch."""

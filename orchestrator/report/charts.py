@@ -1,0 +1,269 @@
+"""The report's charts. Each shows a few candidates, so that it reads well however many ran."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.ticker
+import numpy as np
+import pandas as pd
+from cycler import cycler
+from matplotlib.figure import Figure
+
+from uqsweep.data.audit.shortcuts import Floor
+from uqsweep.data.decoding.corruptions import STRENGTHS
+from uqsweep.orchestrator.comparison.aggregation import PIXELS, at_usual_threshold
+from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence
+from uqsweep.orchestrator.comparison.recommendation import recommend
+from uqsweep.orchestrator.scoring import metrics
+
+# Okabe and Ito's colours, which stay distinct to colour-blind readers.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+STYLE: Any = {
+    "axes.prop_cycle": cycler(color=_COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 9,
+    "font.size": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # a class name may hold dollar signs
+}
+_WIDTH, _MOST_BARS, _MOST_LABELLED_CLASSES = 10, 40, 12
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    caption: str
+    png: bytes
+    pdf: bytes
+
+    @classmethod
+    def of(cls, name: str, caption: str, figure: Figure) -> "Chart":
+        png, pdf = io.BytesIO(), io.BytesIO()
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # missing glyphs
+            figure.savefig(png, format="png", dpi=130)
+            figure.set_layout_engine("none")  # which took most of the time, and is done
+            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return cls(name, caption, png.getvalue(), pdf.getvalue())
+
+
+def featured(evidence: Evidence) -> list[Candidate]:
+    """The recommended, the leaders and the baselines, all chosen on validation images."""
+    if evidence.task == "ood":
+        ranked = evidence.ranked("ood_auroc", evidence.unscaled)
+        return list(dict.fromkeys([*ranked[:2], *[c for c in ranked if c.method == "sgd"][:1]]))
+    ranked = evidence.ranked("accuracy", evidence.unscaled)
+    chosen = [
+        recommend(evidence).choice,
+        ranked[0],
+        evidence.ranked("nll", evidence.unscaled)[0],
+        *[c for c in ranked if c.method == "sgd"][:1],
+        *[c for c in ranked if c.arch == PIXELS][:1],
+    ]
+    return list(dict.fromkeys(chosen))
+
+
+def task_charts(evidence: Evidence, floors: list[Floor], results: pd.DataFrame) -> Iterator[Chart]:
+    shown = {candidate: evidence.pooled(candidate) for candidate in featured(evidence)}
+    if evidence.task == "ood":
+        yield Chart.of("ood-entropy", "Predictive entropy on test images.", _entropies(shown))
+        return
+    charts = {
+        "ranking": (
+            "Test accuracy with 95% intervals, in the order of validation accuracy.",
+            _ranking(evidence, floors),
+        ),
+        "cost": (
+            "Quality against compute. The line joins the methods that nothing cheaper beats.",
+            _cost(evidence),
+        ),
+        "reliability": (
+            "A calibrated model lies on the diagonal. A dot's area is its share of the images.",
+            _reliability(shown),
+        ),
+        "risk": ("The error rate left when the least confident images are referred.", _risk(shown)),
+        "confusion": (
+            "True classes in rows, predictions in columns, as a share of the row.",
+            _confusion(dict(list(shown.items())[:3]), evidence.classes),
+        ),
+    }
+    rows = at_usual_threshold(results[results["task"] == evidence.task])
+    if rows["test_set"].str.startswith(tuple(STRENGTHS)).any():
+        charts["shift"] = "Test images corrupted at rising strength.", _shifts(rows, list(shown))
+    for name, (caption, figure) in charts.items():
+        yield Chart.of(f"{evidence.task}-{name}", caption, figure)
+
+
+def _grid(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure((_WIDTH, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options).ravel()
+
+
+def _kinds(
+    evidence: Evidence, candidates: list[Candidate]
+) -> Iterator[tuple[str, str, np.ndarray]]:
+    kind = np.array(
+        [
+            1 if c.arch == PIXELS else 2 if evidence.records[c].detail("classical") else 0
+            for c in candidates
+        ]
+    )
+    for number, name in enumerate(("neural", "classical on pixels", "classical on features")):
+        if (kind == number).any():
+            yield name, _COLOURS[number], kind == number
+
+
+def _ranking(evidence: Evidence, floors: list[Floor]) -> Figure:
+    ranked = evidence.ranked("accuracy", evidence.unscaled)
+    if len(ranked) > _MOST_BARS:  # each method on its best network, and on pixels
+        best = {(c.method, c.arch == PIXELS): c for c in reversed(ranked)}
+        ranked = [c for c in ranked if c in best.values()][:_MOST_BARS]
+    figure, (axes,) = _grid(1, 1, 1.4 + 0.17 * len(ranked))
+    value, low, high = np.array([evidence.interval(c, "accuracy") for c in ranked]).T
+    place = np.arange(len(ranked))
+    for name, colour, of_kind in _kinds(evidence, ranked):
+        axes.hlines(place[of_kind], low[of_kind], high[of_kind], colour)
+        axes.plot(value[of_kind], place[of_kind], "o", color=colour, markersize=4, label=name)
+    for floor, dashes in zip(floors, (":", "--", "-.", (0, (8, 3))), strict=False):
+        axes.axvline(floor.accuracy, color="0.45", linestyle=dashes, linewidth=1, label=floor.cue)
+    axes.set_yticks(place, map(str, ranked), fontsize=8)
+    axes.set(xlabel="test accuracy", ylim=(len(ranked) - 0.4, -0.6))
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def _cost(evidence: Evidence) -> Figure:
+    figure, panels = _grid(1, 2, 3.6)
+    candidates = sorted(evidence.unscaled, key=lambda c: evidence.records[c].seconds)
+    seconds = np.array([evidence.records[c].seconds for c in candidates])
+    several_networks = len({c.arch for c in candidates} - {PIXELS}) > 1
+    for axes, metric, sign in zip(panels, ("accuracy", "nll"), (1, -1), strict=True):
+        values = np.array([evidence.estimate(c, metric).value for c in candidates])
+        for name, colour, of_kind in _kinds(evidence, candidates):
+            axes.plot(
+                seconds[of_kind], values[of_kind], "o", color=colour, markersize=4, label=name
+            )
+        front = pareto_front(sign * values)
+        axes.step(seconds[front], values[front], where="post", color="0.5", linewidth=1, zorder=0)
+        names = [
+            str(candidates[i])
+            if several_networks or candidates[i].arch == PIXELS
+            else candidates[i].method
+            for i in front
+        ]
+        axes.set_title(
+            "Front: " + ", ".join(["…"] * (len(names) > 5) + names[-5:]),
+            loc="left",
+            fontsize=8,
+            wrap=True,
+        )
+        axes.set(xscale="log", xlabel="seconds to train and predict")
+        axes.set_ylabel("test accuracy" if sign > 0 else "test NLL")
+        if sign < 0:
+            axes.set_yscale("log")
+        for axis in (axes.xaxis, axes.yaxis)[: 1 + (sign < 0)]:
+            axis.set_major_formatter("{x:g}")
+            axis.set_major_locator(
+                matplotlib.ticker.LogLocator(subs=(1, 2, 5) if axis is axes.yaxis else (1,))
+            )
+            axis.set_minor_formatter("")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
+
+
+def pareto_front(quality: np.ndarray) -> np.ndarray:
+    """Of points in order of rising cost, those that are better than every cheaper one."""
+    return np.flatnonzero(quality > np.maximum.accumulate(np.r_[-math.inf, quality[:-1]]))
+
+
+def _reliability(shown: dict[Candidate, Any]) -> Figure:
+    figure, panels = _grid(1, len(shown), 2.7, sharey=True)
+    for axes, colour, (candidate, (probabilities, labels)) in zip(
+        panels, _COLOURS, shown.items(), strict=False
+    ):
+        confidence, correct = probabilities.max(1), probabilities.argmax(1) == labels
+        bins = pd.DataFrame({"x": confidence, "y": correct}).groupby(
+            metrics.confidence_bins(confidence)
+        )
+        axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)
+        axes.scatter(
+            bins["x"].mean(), bins["y"].mean(), 4 + 300 * bins.size() / len(labels), colour
+        )
+        axes.set(
+            title=str(candidate),
+            xlabel="confidence",
+            aspect="equal",
+            xlim=(0, 1.08),
+            ylim=(-0.04, 1.08),
+        )
+    panels[0].set_ylabel("accuracy")
+    return figure
+
+
+def _risk(shown: dict[Candidate, Any]) -> Figure:
+    figure, (axes,) = _grid(1, 1, 3)
+    for candidate, (probabilities, labels) in shown.items():
+        risk = metrics.risk_curve(probabilities.max(1), probabilities.argmax(1) == labels)
+        coverage = np.arange(1, len(risk) + 1) / len(risk)
+        steady = coverage >= 0.05  # among the first few images, one error is a spike
+        axes.plot(coverage[steady], risk[steady], label=str(candidate))
+    axes.set(xlabel="coverage: share of images kept", ylabel="risk: error rate", xlim=(0.05, 1))
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def _confusion(shown: dict[Candidate, Any], classes: list[str]) -> Figure:
+    figure, panels = _grid(1, len(shown), 3.4, sharey=True)
+    names = [name if len(name) <= 18 else f"{name[:17]}…" for name in classes]
+    for axes, (candidate, (probabilities, labels)) in zip(panels, shown.items(), strict=True):
+        counts = metrics.confusion_matrix(labels, probabilities.argmax(1), len(classes))
+        shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        axes.set_title(str(candidate))
+        if len(classes) <= _MOST_LABELLED_CLASSES:
+            axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
+            axes.set_yticks(range(len(names)), names)
+            for row, column in np.argwhere(counts):
+                share, size = shares[row, column], 9 if len(classes) < 7 else 6
+                ink = "white" if share > 0.5 else "black"
+                axes.text(
+                    column, row, f"{share:.2f}", ha="center", va="center", color=ink, size=size
+                )
+    return figure
+
+
+def _entropies(shown: dict[Candidate, Any]) -> Figure:
+    figure, panels = _grid(1, len(shown), 2.8, sharey=True)
+    edges = np.linspace(0, math.log(2) + 1e-9, 21)
+    for axes, (candidate, (probabilities, labels)) in zip(panels, shown.items(), strict=True):
+        for name, chosen in (("known classes", labels >= 0), ("unseen classes", labels < 0)):
+            counts = np.histogram(metrics.entropy(probabilities[chosen]), edges)[0]
+            axes.stairs(counts / chosen.sum(), edges, fill=True, alpha=0.55, label=name)
+        axes.set(title=str(candidate), xlabel="entropy, in nats")
+    panels[0].set_ylabel("share of images")
+    panels[-1].legend()
+    return figure
+
+
+def _shifts(rows: pd.DataFrame, candidates: list[Candidate]) -> Figure:
+    figure, panels = _grid(2, len(STRENGTHS), 4.6, sharex=True, sharey="row")
+    means = rows.groupby([*Candidate._fields, "test_set"])[["accuracy", "ece"]].mean()
+    for axes, (metric, kind) in zip(
+        panels, [(m, k) for m in means for k in STRENGTHS], strict=True
+    ):
+        levels = ["test", *(f"{kind}-{level}" for level in (1, 2, 3))]
+        for candidate in candidates:
+            values = means.loc[tuple(candidate), metric].reindex(levels)
+            axes.plot(range(4), values, marker="o", markersize=3, label=str(candidate))
+        axes.set(title=kind) if metric == "accuracy" else axes.set(
+            xlabel="strength", xticks=range(4)
+        )
+    panels[0].set_ylabel("accuracy")
+    panels[len(STRENGTHS)].set_ylabel("ECE")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    return figure

@@ -1,0 +1,49 @@
+"""The images most worth a second look. This page names and shows them, so it is not for sharing."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from uqsweep.data.decoding.pixel_cache import PIXELS_FILE, TABLE_FILE
+from uqsweep.orchestrator.scoring.predicted import classes_of
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.run_index import TrialResult
+
+_SHOWN = 24
+
+
+def gallery_sections(run: RunFolder, trial: TrialResult) -> dict[str, list[dict[str, Any]]]:
+    table = run.predictions(trial)
+    classes = classes_of(table.columns)
+    probabilities = table[[f"p:{name}" for name in classes]].to_numpy()
+    table["prediction"] = np.array(classes)[probabilities.argmax(1)]
+    table["confidence"] = probabilities.max(1)
+    wrong = table[table["prediction"] != table["label"]]
+    sections = {
+        "Most confidently wrong: likely label errors": wrong.nlargest(_SHOWN, "confidence"),
+        "Most uncertain": table.nlargest(_SHOWN, "entropy"),
+    }
+    pictures = _pictures(run, {name for rows in sections.values() for name in rows["image"]})
+    return {
+        title: [row | {"png": pictures.get(row["image"])} for row in rows.to_dict("records")]
+        for title, rows in sections.items()
+    }
+
+
+def _pictures(run: RunFolder, names: set[str]) -> dict[str, bytes]:
+    """As the model saw them, if the decoded images are on this machine."""
+    try:
+        folder = Path((run.path / ".decoded").read_text("utf-8"))
+        images = pd.read_parquet(folder / TABLE_FILE, columns=["image"])["image"]
+        pixels = np.load(folder / PIXELS_FILE, mmap_mode="r")
+    except FileNotFoundError:
+        return {}
+    pictures = {}
+    for row, name in images[images.isin(names)].items():
+        Image.fromarray(pixels[row].squeeze()).save(png := io.BytesIO(), "PNG")
+        pictures[name] = png.getvalue()
+    return pictures

@@ -1,0 +1,163 @@
+"""Write `report.html`, with its tables and charts as files of their own."""
+
+import base64
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+
+from uqsweep.data.audit.shortcuts import Floor
+from uqsweep.data.decoding.corruptions import SHIFTS
+from uqsweep.orchestrator.comparison.aggregation import (
+    CANDIDATE,
+    at_usual_threshold,
+    networks_in,
+    over_seeds,
+    unscaled,
+)
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.comparison.recommendation import recommend
+from uqsweep.orchestrator.config.settings import TASKS
+from uqsweep.orchestrator.report import evidence_tables, formats
+from uqsweep.orchestrator.report.answer import answers
+from uqsweep.orchestrator.report.charts import STYLE, Chart, task_charts
+from uqsweep.orchestrator.report.gallery import gallery_sections
+from uqsweep.orchestrator.report.tables import (
+    Table,
+    audit_tables,
+    caveat_tables,
+    mean_cells,
+    rank_table,
+)
+from uqsweep.orchestrator.storage.files import csv_text
+from uqsweep.orchestrator.storage.results_csv import results_table
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+
+_TITLES = {"multiclass": "Multiclass", "binary": "Binary", "ood": "Unseen classes"}
+
+
+@dataclass
+class Section:
+    title: str
+    tables: list[Table] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+
+
+def write_pages(run: RunFolder) -> None:
+    results, audit = results_table(run.manifest), run.audit()
+    floors = audit.floors if audit else {}
+    finished = {(trial.id.task, trial.id.test_set) for trial in run.manifest.finished}
+    by_task = {task: Evidence(run, task) for task in TASKS if (task, "test") in finished}
+    sections = [_task_section(e, floors.get(task, []), results) for task, e in by_task.items()]
+    external = sorted(key for key in finished if key[1].startswith("external:"))
+    tables = [
+        evidence_tables.external_table(Evidence(run, *key), n) for n, key in enumerate(external, 1)
+    ]
+    sections.append(Section("External test sets", tables))
+    if audit:
+        sections.append(Section("Data", audit_tables(audit), lines=list(audit.findings())))
+    about = [*caveat_tables(results), *_search_tables(run), *_glossary(run)]
+    sections.append(Section("Methods and failures", about))
+    sections = [section for section in sections if section.tables]
+
+    _write_files(run, sections)
+    main = by_task.get("multiclass") or by_task.get("binary")
+    seeds = min((len(r.trials) for e in by_task.values() for r in e.records.values()), default=0)
+    page = _render(
+        "report.html.jinja",
+        answers=list(answers(by_task)),
+        warnings=list(audit.warnings()) if audit else [],
+        unfinished=not run.manifest.complete,
+        failed=int((unscaled(results)["status"] != "ok").sum()),
+        one_seed=seeds == 1,
+        shared=run.manifest.shared,
+        sections=sections,
+    )
+    run.write("report.html", page)
+    if main:
+        choice = recommend(main).choice
+        pictures = gallery_sections(run, main.records[choice].trials[0])
+        run.write("gallery.html", _render("gallery.html.jinja", model=choice, sections=pictures))
+
+
+def _task_section(evidence: Evidence, floors: list[Floor], results: pd.DataFrame) -> Section:
+    section = Section(_TITLES[evidence.task])
+    rows = unscaled(results[results["task"] == evidence.task])
+    if evidence.task == "ood":
+        if not (evidence.has("ood_auroc") and evidence.has("ood_auroc", "validation")):
+            return section  # a given split may hold no image of an unseen class
+        section.tables += evidence_tables.ood_tables(evidence)
+    else:
+        if evidence.task == "binary":
+            section.lines.append("{} is negative, and {} positive.".format(*evidence.classes))
+            tested = rows[rows["test_set"] == "test"]
+            section.tables += [rank_table(tested, network) for network in networks_in(tested)]
+        section.tables += [
+            evidence_tables.accuracy_table(evidence, floors),
+            evidence_tables.calibration_table(evidence),
+            evidence_tables.uncertainty_table(evidence),
+            evidence_tables.class_table(evidence),
+        ]
+    if len(shifted := at_usual_threshold(rows[rows["test_set"].isin(SHIFTS)])):
+        means = over_seeds(shifted, [*CANDIDATE, "test_set"])
+        cells = mean_cells(means, ["accuracy", "nll", "ece"])
+        cells.insert(2, "shift", means["test_set"])
+        section.tables.append(
+            Table(f"{evidence.task}-shifts", "Under shift: mean ± sd over seeds", cells)
+        )
+    with matplotlib.rc_context(STYLE):
+        section.charts += task_charts(evidence, floors, results)
+    return section
+
+
+def _glossary(run: RunFolder) -> list[Table]:
+    summaries = {trial.id.method: trial.details["summary"] for trial in run.manifest.finished}
+    cells = pd.DataFrame(sorted(summaries.items()), columns=["method", "what it is"])
+    return [Table("glossary", "The methods", cells)] if summaries else []
+
+
+def _search_tables(run: RunFolder) -> list[Table]:
+    rows = [
+        {
+            **search.id._asdict(),
+            "chosen": ", ".join(f"{key}={value:.3g}" for key, value in search.chosen.items()),
+            "points": len(search.points),
+            "seconds": f"{search.seconds:.0f}",
+        }
+        for search in run.manifest.searches.values()
+    ]
+    return [Table("searches", "Searches", pd.DataFrame(rows))] if rows else []
+
+
+def _write_files(run: RunFolder, sections: list[Section]) -> None:
+    files: dict[str, bytes | str] = {}
+    for section in sections:
+        for table in section.tables:
+            files[f"tables/{table.name}.csv"] = csv_text(table.cells)
+            files[f"tables/{table.name}.md"] = formats.markdown(table)
+            files[f"tables/{table.name}.tex"] = formats.latex(table)
+        for chart in section.charts:
+            files[f"figures/{chart.name}.pdf"] = chart.pdf
+            files[f"figures/{chart.name}.png"] = chart.png
+    for name, content in files.items():
+        run.write(name, content)
+    if "tables/failures.csv" not in files:  # since put right
+        for stale in run.path.glob("tables/failures.*"):
+            stale.unlink()
+
+
+def _render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["png"] = lambda png: (
+        f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    )
+    return environment.get_template(template).render(**values)

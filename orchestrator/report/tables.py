@@ -1,0 +1,135 @@
+"""The aggregated tables, as text cells that any format can show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from uqsweep.data.audit.findings import Audit
+from uqsweep.data.audit.shortcuts import Floor
+from uqsweep.orchestrator.comparison.aggregation import (
+    CANDIDATE,
+    at_usual_threshold,
+    binary_ranks,
+    networks_in,
+    over_seeds,
+    study_rows,
+    unscaled,
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # for files and links
+    title: str
+    cells: pd.DataFrame
+    note: str = ""
+
+
+def summary_tables(results: pd.DataFrame, audit: Audit | None = None) -> list[Table]:
+    floors = audit.floors if audit else {}
+    tested = unscaled(results[results["test_set"] == "test"])
+    by_task = dict(list(tested.groupby("task")))
+    tables = []
+    if (rows := by_task.get("multiclass")) is not None:
+        shown = ["accuracy", "balanced_accuracy", "nll", "ece", "fit_seconds"]
+        cells = mean_cells(over_seeds(rows).sort_values("accuracy", ascending=False), shown)
+        cells = with_floors(cells, floors.get("multiclass", []))
+        tables.append(Table("multiclass", "Multiclass, on test images", cells))
+    if (rows := by_task.get("binary")) is not None:
+        tables += [rank_table(rows, network) for network in networks_in(rows)]
+        rows = at_usual_threshold(rows)
+        threshold, means = rows["threshold"].iloc[0], over_seeds(rows)
+        shown = ["accuracy", "mcc", "sensitivity", "specificity", "nll"]
+        cells = mean_cells(means.sort_values("accuracy", ascending=False), shown)
+        cells = with_floors(cells, floors.get("binary", []))
+        tables.append(Table("binary", f"Binary at threshold {threshold:g}, on test images", cells))
+    if (rows := by_task.get("ood")) is not None:
+        means = over_seeds(rows).sort_values("ood_auroc", ascending=False)
+        cells = mean_cells(means, ["ood_auroc", "ood_fpr95", "ood_confidence"])
+        tables.append(Table("ood", "Unseen classes, on test images", cells))
+    external = unscaled(results[results["test_set"].str.startswith("external:")])
+    for number, ((name, task), rows) in enumerate(external.groupby(["test_set", "task"]), 1):
+        means = over_seeds(at_usual_threshold(rows)).sort_values("accuracy", ascending=False)
+        shown = [m for m in ("accuracy", "nll", "ece", "ood_auroc") if means[m].notna().any()]
+        tables.append(Table(f"external-{number}", f"{name}, {task}", mean_cells(means, shown)))
+    return tables
+
+
+def audit_tables(audit: Audit) -> list[Table]:
+    balance = pd.DataFrame.from_dict(audit.balance, orient="index")
+    balance = pd.concat([balance, balance.sum().to_frame("(all)").T]).astype(str)
+    floors = [
+        (task, floor.cue, f"{floor.accuracy:.3f}", f"{floor.balanced_accuracy:.3f}")
+        for task, task_floors in audit.floors.items()
+        for floor in task_floors
+    ]
+    columns = ["task", "class predicted by", "accuracy", "balanced accuracy"]
+    return [
+        Table("balance", "Images in each part", balance.reset_index(names="class")),
+        Table("floors", "Floors, on test images", pd.DataFrame(floors, columns=columns)),
+    ]
+
+
+def with_floors(cells: pd.DataFrame, floors: Sequence[Floor]) -> pd.DataFrame:
+    rows = [
+        {
+            "method": f"floor: {floor.cue}",
+            "accuracy": f"{floor.accuracy:.3f}",
+            "balanced accuracy": f"{floor.balanced_accuracy:.3f}",
+        }
+        for floor in floors
+    ]
+    return pd.concat([cells, pd.DataFrame(rows, columns=cells.columns)], ignore_index=True).fillna(
+        ""
+    )
+
+
+def rank_table(rows: pd.DataFrame, network: str) -> Table:
+    ranks = binary_ranks(study_rows(rows, network)).sort_values(["accuracy_rank", "mcc_rank"])
+    cells = name_cells(ranks).assign(
+        **{f"{m} rank": ranks[f"{m}_rank"].map("{:.2f}".format) for m in ("accuracy", "mcc")}
+    )
+    thresholds = ", ".join(f"{value:g}" for value in sorted(rows["threshold"].unique()))
+    title = f"Binary ranks with {network}, averaged over thresholds {thresholds}"
+    return Table(f"binary-ranks-{network.replace('/', '-')}", title, cells)
+
+
+def caveat_tables(results: pd.DataFrame) -> list[Table]:
+    """Trials that gave no result, and results to read with care."""
+    trials = unscaled(results).drop_duplicates(["task", *CANDIDATE, "seed", "status"])
+    missing = trials[trials["status"] != "ok"]
+    cells = name_cells(missing).join(missing[["task", "seed", "status", "reason"]].astype(str))
+    tables = [Table("failures", "Trials without a result", cells)]
+    collapsed = trials["collapsed"].fillna(False)
+    flagged = trials.assign(notes="collapsed in " + trials["task"] + ": its draws all agree")
+    noted = pd.concat([flagged[collapsed], trials[trials["notes"].fillna("") != ""]])
+    noted = noted.drop_duplicates([*CANDIDATE, "notes"]).sort_values(CANDIDATE, ignore_index=True)
+    tables.append(Table("notes", "Notes", name_cells(noted).join(noted["notes"])))
+    return [table for table in tables if len(table.cells)]
+
+
+def name_cells(rows: pd.DataFrame) -> pd.DataFrame:
+    names = rows["method"].where(rows["variant"] == "base", rows["method"] + " " + rows["variant"])
+    return pd.DataFrame({"method": names, "arch": rows["arch"]})
+
+
+def mean_cells(means: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
+    cells = name_cells(means)
+    cells["seeds"] = [
+        str(done) if done == planned else f"{done} of {planned}"
+        for done, planned in zip(means["seeds"], means["planned"], strict=True)
+    ]
+    for metric in metrics:
+        digits = 0 if metric == "fit_seconds" else 3
+        cells[metric.replace("_", " ")] = [
+            _mean_text(mean, sd, digits)
+            for mean, sd in zip(means[metric], means[f"{metric}_sd"], strict=True)
+        ]
+    return cells
+
+
+def _mean_text(mean: float, sd: float, digits: int) -> str:
+    if pd.isna(mean):
+        return ""
+    return f"{mean:.{digits}f}" + ("" if pd.isna(sd) else f" ± {sd:.{digits}f}")

@@ -1,1 +1,0 @@
-"""From stored predictions to tables. Needs neither Ray nor torch."""

@@ -1,0 +1,122 @@
+"""What a job asks of a machine, and whether the machines have it."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import psutil
+import torch
+
+from uqsweep.data.errors import InputError
+from uqsweep.methods.networks.architectures import PIXELS
+from uqsweep.methods.networks.network import Problem, count_weights
+from uqsweep.orchestrator.planning.jobs import FitJob, Job, fit_of
+from uqsweep.orchestrator.storage.store import Store
+
+_UNMEASURED_SHARE = 0.25
+_SMALL_WEIGHTS, _SMALL_IMAGE = 5_000_000, 128
+_MOST_CPU_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Request:
+    cpus: int
+    gpus: float = 0.0
+
+
+@dataclass(frozen=True)
+class Node:
+    """A kind of machine, and how many of it there are or the autoscaler may start."""
+
+    cpus: int
+    gpus: int
+    memory: float
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Capacity:
+    nodes: tuple[Node, ...]
+    attached: bool = False  # a cluster, and not a Ray of our own
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus * node.count for node in self.nodes)
+
+    def slots(self, request: Request) -> int:
+        """How many workers of this size can run at once."""
+        return sum(
+            node.count
+            * min(node.cpus // request.cpus, int(node.gpus / request.gpus) if request.gpus else 999)
+            for node in self.nodes
+        )
+
+    def require(self, requests: Iterable[Request]) -> None:
+        """Ray would wait for ever for what no node has."""
+        for request in set(requests):
+            if not self.slots(request):
+                raise InputError(
+                    f"No node has {request.cpus} CPUs and {request.gpus:g} GPUs for a job. Add "
+                    "one, and repeat the command."
+                )
+
+    def request_for(self, job: Job) -> Request:
+        problem = fit_of(job).problem
+        if not job.runs_network:
+            return Request(1 if self.gpus else self._threads(2e9))
+        small = weights_of(problem) <= _SMALL_WEIGHTS and problem.size <= _SMALL_IMAGE
+        if self.gpus:
+            return Request(1, _UNMEASURED_SHARE if small else 1.0)
+        return Request(self._threads(2e9 if small else 10e9))
+
+    def _threads(self, memory_needed: float) -> int:
+        """Cores for each worker, such that the workers fit in memory and use all the cores.
+
+        It does not depend on the other jobs, because results on a CPU depend on it.
+        """
+        usable = [node for node in self.nodes if node.cpus]
+        node = min(usable, key=lambda node: node.cpus, default=Node(1, 0, 0))
+        workers = max(1, min(node.cpus, _MOST_CPU_WORKERS, int(node.memory // memory_needed)))
+        return -(-node.cpus // workers)
+
+
+def this_machine() -> Node:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Node(cpus or 1, torch.cuda.device_count(), psutil.virtual_memory().total)
+
+
+@cache
+def weights_of(problem: Problem) -> int:
+    return 0 if problem.arch == PIXELS else count_weights(problem)
+
+
+def disk_needed(jobs: Iterable[Job]) -> int:
+    """An estimate, in bytes, of what these jobs leave in the store and the run folder."""
+    total = checkpoint = 0.0
+    for job in jobs:
+        problem = fit_of(job).problem
+        if not isinstance(job, FitJob):
+            total += 32 * len(job.images.rows) * (problem.classes + 16)
+        elif job.runs_network:
+            total += 4 * job.instance.stored_values(weights_of(problem)) + 400 * len(job.train.rows)
+            checkpoint = max(checkpoint, 4 * weights_of(problem) * 12.0)
+        else:
+            total += 1e6 + 1000 * len(job.train.rows)
+    return int(total + checkpoint)
+
+
+def require_disk(store: Store, needed: int) -> None:
+    if store.local_path:
+        existing = next(p for p in (store.local_path, *store.local_path.parents) if p.exists())
+        if needed > (free := shutil.disk_usage(existing).free):
+            raise InputError(
+                f"This sweep needs about {size_text(needed)} of disk and {existing} has "
+                f"{size_text(free)} free. Free some, pass --store on a larger disk, or ask for "
+                "fewer seeds, architectures or samples."
+            )
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

@@ -1,0 +1,1 @@
+"""From one trial's predictions to its metrics."""

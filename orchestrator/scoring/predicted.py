@@ -1,0 +1,53 @@
+"""A prediction table as arrays. A report reads thousands, which through pandas takes minutes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.run_index import TrialResult
+
+
+class Scored(NamedTuple):
+    probabilities: np.ndarray
+    labels: np.ndarray  # -1 for a class that the model does not know
+
+    @property
+    def known(self) -> "Scored":
+        return Scored(self.probabilities[self.labels >= 0], self.labels[self.labels >= 0])
+
+
+@dataclass(frozen=True)
+class Predicted:
+    classes: list[str]
+    scored: Scored
+    split: np.ndarray
+    aleatoric: np.ndarray
+    epistemic: np.ndarray
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Predicted":
+        classes = classes_of(table.column_names)
+        labels, split = (table[c].combine_chunks().dictionary_encode() for c in ("label", "split"))
+        numbers = [classes.index(n) if n in classes else -1 for n in labels.dictionary.to_pylist()]
+        probabilities = np.column_stack([table[f"p:{name}"].to_numpy() for name in classes])
+        parts = np.array(split.dictionary.to_pylist())[split.indices.to_numpy()]
+        scored = Scored(probabilities, np.array(numbers)[labels.indices.to_numpy()])
+        aleatoric, epistemic = (table[c].to_numpy() for c in ("aleatoric", "epistemic"))
+        return cls(classes, scored, parts, aleatoric, epistemic)
+
+    @classmethod
+    def read(cls, run: RunFolder, trial: TrialResult) -> "Predicted":
+        """A finished trial's predictions."""
+        return cls.of(run.prediction_table(trial, without=("image", "entropy")))
+
+    def part(self, name: str) -> Scored:
+        chosen = self.split == name
+        return Scored(self.scored.probabilities[chosen], self.scored.labels[chosen])
+
+
+def classes_of(columns: Iterable[str]) -> list[str]:
+    return [column.removeprefix("p:") for column in columns if column.startswith("p:")]

@@ -1,0 +1,67 @@
+"""Prediction tables and their scores."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from uqsweep.orchestrator.scoring import metrics
+from uqsweep.orchestrator.scoring.calibration import with_temperature
+from uqsweep.orchestrator.scoring.predicted import Predicted
+
+
+def prediction_table(
+    images: pd.DataFrame,
+    classes: Sequence[str],
+    probabilities: np.ndarray,
+    aleatoric: np.ndarray,
+    draws: int,
+    temperature: float | None = None,
+) -> pd.DataFrame:
+    entropy = metrics.entropy(probabilities)
+    if temperature:
+        # A temperature acts on the average and not on the draws, so the parts keep their shares.
+        share = np.divide(aleatoric, entropy, out=np.ones_like(entropy), where=entropy > 0)
+        probabilities = with_temperature(probabilities, temperature)
+        entropy = metrics.entropy(probabilities)
+        aleatoric = entropy * np.minimum(share, 1)
+    return pd.DataFrame(
+        {
+            **{column: images[column].to_numpy() for column in ("image", "label", "split")},
+            **{f"p:{name}": probabilities[:, index] for index, name in enumerate(classes)},
+            "entropy": entropy,
+            "aleatoric": aleatoric,
+            "epistemic": np.maximum(entropy - aleatoric, 0) if draws > 1 else np.nan,
+        }
+    )
+
+
+def score(
+    task: str, predicted: Predicted, thresholds: Sequence[float]
+) -> list[dict[str, float | None]]:
+    """A trial's metrics: one entry, or in the binary task one for each threshold."""
+    test, validation = predicted.part("test"), predicted.part("validation")
+    common = {"epistemic": metrics.mean(predicted.epistemic[predicted.split == "validation"])}
+    if task == "ood" or (test.labels < 0).any():  # an external set may bring unknown classes
+        scores = metrics.entropy(validation.probabilities)
+        common["validation_ood_auroc"] = metrics.auroc(scores, validation.labels < 0)
+        common |= metrics.ood_metrics(test.probabilities, test.labels < 0)
+    if task == "ood":
+        return [_defined(common)]
+    test = test.known
+    on_validation = metrics.probability_metrics(*validation)
+    common |= {f"validation_{name}": on_validation[name] for name in ("nll", "ece")}
+    common |= metrics.probability_metrics(*test)
+    rows = []
+    for threshold in thresholds if task == "binary" else [None]:
+        decisions = metrics.decide(test.probabilities, threshold)
+        confusion = metrics.confusion_matrix(test.labels, decisions, test.probabilities.shape[1])
+        right = metrics.decide(validation.probabilities, threshold) == validation.labels
+        own = {"threshold": threshold or math.nan, "validation_accuracy": metrics.mean(right)}
+        rows.append(_defined(common | own | metrics.decision_metrics(confusion)))
+    return rows
+
+
+def _defined(values: dict[str, float]) -> dict[str, float | None]:
+    return {name: None if math.isnan(value) else float(value) for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""The store of finished jobs, and the run folder."""

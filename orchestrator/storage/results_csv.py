@@ -1,0 +1,38 @@
+"""The rows and columns of `results.csv`."""
+
+import pandas as pd
+
+from uqsweep.orchestrator.storage.run_index import Manifest
+
+# Below this mean epistemic entropy, in nats, the draws are one model in all but name.
+COLLAPSED_BELOW = 1e-4
+IDENTITY = ["task", "method", "variant", "arch", "seed", "threshold", "test_set"]
+METRICS = [
+    *("accuracy", "balanced_accuracy", "mcc", "sensitivity", "specificity", "auroc", "nll"),
+    *("brier", "ece", "confidence_correct", "confidence_incorrect", "aurc"),
+    *("ood_auroc", "ood_fpr95", "ood_confidence"),
+]
+COLUMNS = [
+    *IDENTITY,
+    *("status", "reason", "predictions"),
+    *METRICS,
+    *("fit_seconds", "predict_seconds", "search_seconds", "predicted_images"),
+    *("validation_accuracy", "validation_nll", "validation_ece", "validation_ood_auroc"),
+    *("temperature", "draws", "epistemic", "collapsed", "ess", "rhat", "notes"),
+]
+
+
+def results_table(manifest: Manifest) -> pd.DataFrame:
+    rows = []
+    for trial in manifest.trials.values():
+        head = trial.id._asdict() | trial.model_dump(include={"status", "reason", "predictions"})
+        unscored = (
+            [{"threshold": t} for t in manifest.thresholds] if trial.id.task == "binary" else [{}]
+        )
+        rows += [head | trial.details | scores for scores in trial.scores or unscored]
+    table = pd.DataFrame(rows, columns=COLUMNS).sort_values(IDENTITY, ignore_index=True)
+    texts = {"task", "method", "variant", "arch", "test_set", "status", "reason", "predictions"}
+    table = table.astype({c: float for c in COLUMNS if c not in texts | {"notes", "seed"}})
+    table = table.astype({"draws": "Int64", "predicted_images": "Int64"})
+    table["collapsed"] = table["epistemic"].astype("Float64") < COLLAPSED_BELOW
+    return table

@@ -1,0 +1,125 @@
+"""Read and write a run folder."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+from filelock import FileLock, Timeout
+
+from uqsweep.data.audit.findings import Audit
+from uqsweep.data.errors import InputError
+from uqsweep.orchestrator.config.settings import Settings
+from uqsweep.orchestrator.storage.files import csv_text, write_atomically
+from uqsweep.orchestrator.storage.results_csv import results_table
+from uqsweep.orchestrator.storage.run_index import RUN_FORMAT, Manifest, TrialResult
+
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = self._read_manifest()
+
+    @classmethod
+    def existing(cls, path: Path) -> "RunFolder":
+        if not (path / "run.json").is_file():
+            raise InputError(f"{path} is not a run folder. Pass the --out of a sweep.")
+        return cls(path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The lock ends with the process, however that ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / _LOCK, timeout=1).acquire()
+        except Timeout:
+            raise RunInUse(
+                f"Another sweep is writing to {self.path}. Wait for it, stop it, or pass another "
+                "--out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        with lock:
+            self.manifest = self._read_manifest()
+            yield
+
+    def settings(self) -> Settings | None:
+        file = self.path / "config.yaml"
+        try:
+            return Settings(**yaml.safe_load(file.read_bytes())) if file.exists() else None
+        except (yaml.YAMLError, ValueError, TypeError):
+            raise InputError(
+                f"{file} is not as a sweep wrote it. Undo the edit, or delete it."
+            ) from None
+
+    def store_url(self, settings: Settings) -> str:
+        """A cluster's nodes name their shared storage in UQSWEEP_STORE."""
+        inside = str((self.path / "store").resolve())
+        return settings.store or os.environ.get("UQSWEEP_STORE") or inside
+
+    def audit(self) -> Audit | None:
+        file = self.path / "audit.json"
+        return Audit.model_validate_json(file.read_bytes()) if file.exists() else None
+
+    def groups(self) -> pd.DataFrame:
+        return pd.read_parquet(self.path / "groups.parquet")
+
+    def is_in_use(self) -> bool:
+        try:
+            with FileLock(self.path / _LOCK, timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def predictions(self, trial: TrialResult) -> pd.DataFrame:
+        return self.prediction_table(trial).to_pandas()
+
+    def prediction_table(self, trial: TrialResult, without: tuple[str, ...] = ()) -> pa.Table:
+        try:
+            with pq.ParquetFile(self.path / trial.predictions, pre_buffer=False) as file:
+                columns = [name for name in file.schema.names if name not in without]
+                return file.read(columns, use_threads=False)
+        except (OSError, ValueError):
+            raise InputError(
+                f"{self.path / trial.predictions} is missing or damaged. Delete it if it is there, "
+                "and repeat the sweep to restore it."
+            ) from None
+
+    def write(self, name: str, content: bytes | str) -> None:
+        write_atomically(self.path / name, content)
+
+    def write_settings(self, settings: Settings) -> None:
+        self.write("config.yaml", yaml.safe_dump(settings.model_dump(), sort_keys=False))
+
+    def save(self) -> None:
+        self.write("run.json", self.manifest.model_dump_json())
+        self.write("results.csv", csv_text(results_table(self.manifest)))
+
+    def _read_manifest(self) -> Manifest:
+        file = self.path / "run.json"
+        if not file.is_file():
+            visible = self.path.is_dir() and any(self.path.glob("[!.]*"))
+            if visible or self.path.is_file():
+                raise InputError(f"{self.path} holds other files. Pass a new or empty --out.")
+            return Manifest()
+        try:
+            content = json.loads(file.read_bytes())
+            if content["format"] > RUN_FORMAT:
+                raise InputError(f"{self.path} was made by a newer uqsweep. Upgrade to open it.")
+            return Manifest(**content)
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{file} is damaged. Repeat the sweep with a new --out and --store "
+                f"{self.path / 'store'}, which trains nothing again."
+            ) from None
+
+
+class RunInUse(InputError):
+    pass

@@ -1,0 +1,70 @@
+"""`run.json`: what a run folder holds, and the facts that all its results share."""
+
+import uuid
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from uqsweep.orchestrator.planning.trial_id import TrialId
+
+RUN_FORMAT = 1
+
+
+class TrialResult(BaseModel):
+    id: TrialId
+    status: Literal["ok", "failed", "skipped"]
+    reason: str = ""
+    error: str = ""  # a version of the reason that holds no path
+    fit: str  # the fit's key in the store
+    recipe: dict[str, Any]
+    predictions: str = ""
+    # Costs, notes and diagnostics: columns of the results that predictions do not give.
+    details: dict[str, Any] = {}
+    # Metrics for each threshold. `orchestrate report` computes them again.
+    scores: list[dict[str, float | None]] = []
+
+
+class SearchId(NamedTuple):
+    task: str
+    arch: str
+    method: str
+
+    def __str__(self) -> str:
+        return f"{self.method} ({self.task}, {self.arch})"
+
+
+class SearchPoint(BaseModel):
+    settings: dict[str, Any]
+    nll: float | None = None
+    epochs: int = 0
+    seconds: float = 0.0
+    failure: str = ""
+
+    @property
+    def status(self) -> str:
+        return "failed" if self.failure else "pruned" if self.nll is None else "ok"
+
+
+class SearchResult(BaseModel):
+    id: SearchId
+    chosen: dict[str, Any]
+    points: list[SearchPoint]
+
+    @property
+    def seconds(self) -> float:
+        return sum(point.seconds for point in self.points)
+
+
+class Manifest(BaseModel):
+    format: int = RUN_FORMAT
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex[:8])
+    decoder: int = 1  # the DECODER_VERSION that its results were made with
+    shared: dict[str, Any] = {}  # the data's hash, the image size and the like
+    complete: bool = False  # the last command ran to its end
+    thresholds: list[float] = []
+    trials: dict[str, TrialResult] = {}  # by slug
+    searches: dict[str, SearchResult] = {}
+
+    @property
+    def finished(self) -> list[TrialResult]:
+        return [trial for trial in self.trials.values() if trial.status == "ok"]

@@ -1,0 +1,119 @@
+"""Add a command to a run folder: new work accumulates, and altering a result is refused."""
+
+from typing import Any
+
+from uqsweep.data.dataset import Dataset
+from uqsweep.data.decoding.decode import DECODER_VERSION
+from uqsweep.data.errors import InputError, listed
+from uqsweep.orchestrator.config.settings import MethodSettings, Settings, merge
+from uqsweep.orchestrator.planning.plan import SEARCHED, Planner, Trial
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.run_index import Manifest
+
+_DATA = "the data"
+
+
+def continued(settings: Settings, run: RunFolder) -> Settings:
+    """The settings, with the store and the search results that the run folder already has."""
+    if (earlier := run.settings()) is None:
+        return settings
+    # With no results to protect, a changed command searches again; equal searches only replay.
+    tuned = earlier.tuned if settings.search and run.manifest.finished else {}
+    return settings.model_copy(
+        update={"store": settings.store or earlier.store, "tuned": merge(tuned, settings.tuned)}
+    )
+
+
+def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
+    settings = planner.settings
+    facts = {
+        _DATA: _described(planner.dataset),
+        "image_size": settings.image_size,
+        "pretrained": settings.pretrained,
+        "search": settings.search,
+        **{name: _described(dataset) for name, dataset in planner.inputs.externals.items()},
+    }
+    for trial in trials:
+        problem = trial.fit.problem
+        if trial.task.model == "binary":
+            facts["the binary pair"] = ",".join(trial.task.classes)
+        if version := problem.pretrained + problem.arch_version:
+            facts[f"the source or weights of {problem.arch}"] = version
+    return facts
+
+
+def admit(manifest: Manifest, facts: dict[str, Any], trials: list[Trial]) -> None:
+    """Update the manifest for these trials, unless they contradict results that it holds."""
+    finished = manifest.finished
+    held = dict(manifest.shared) if finished else {}
+    for result in finished:
+        held |= result.recipe
+    fitted = {result.id: result.fit for result in finished}
+    asked = dict(facts)
+    for trial in trials:
+        asked |= trial.recipe
+    differences = [
+        f"{key} was {held[key]}, and is now {value}"
+        for key, value in asked.items()
+        if held.get(key, value) != value
+    ] or [
+        f"{trial.id} was fitted with other settings"
+        for trial in trials
+        if fitted.get(trial.id, trial.fit.key) != trial.fit.key
+    ]
+    if differences:
+        raise InputError(
+            "This run folder holds results that the command would alter:"
+            + listed(differences, 10)
+            + "\nPass a new --out, or repeat the run's own settings with --config RUN/config.yaml."
+        )
+    manifest.decoder = DECODER_VERSION  # the data's hash shows that it gives the same pixels
+    manifest.shared = manifest.shared | facts if finished else facts
+    # A failure under settings that have since changed says nothing about this run.
+    manifest.trials = {
+        slug: result
+        for slug, result in manifest.trials.items()
+        if finished and all(asked.get(key, value) == value for key, value in result.recipe.items())
+    }
+
+
+def accumulated(earlier: Settings | None, planner: Planner, trials: list[Trial]) -> Settings:
+    """Settings that repeat both the earlier commands and this one, with no default left out."""
+    now = planner.settings
+    defaults: MethodSettings = merge({}, now.defaults)
+    used: MethodSettings = {}
+    for key, value in {k: v for trial in trials for k, v in trial.recipe.items()}.items():
+        method, dot, setting = key.partition(".")
+        if dot:
+            used[method] = now.settings.get(method, {})
+            if value != SEARCHED and setting not in used[method]:
+                defaults[method] = {**defaults.get(method, {}), setting: value}
+    pair = next((trial.task.classes for trial in trials if trial.task.model == "binary"), ())
+    update: dict[str, Any] = {
+        "tasks": list(dict.fromkeys(trial.task.name for trial in trials)),
+        "binary": list(pair),
+        "defaults": defaults,
+    }
+    now = now.model_copy(update=update)
+    if earlier is None:
+        return now
+    for axis in ("methods", "archs", "tasks", "thresholds", "plugins", "external"):
+        update[axis] = list(dict.fromkeys([*getattr(earlier, axis), *getattr(now, axis)]))
+    update["seeds"] = max(earlier.seeds, now.seeds)
+    update["binary"] = now.binary or earlier.binary
+    update["shift"] = now.shift or earlier.shift
+    update["tuned"] = merge(earlier.tuned, now.tuned)
+    update["defaults"] = merge(earlier.defaults, defaults)
+    update["settings"] = merge(merge(now.settings, earlier.settings), used)
+    for name, values in earlier.settings.items():
+        for key, before in values.items():
+            if isinstance(before, list) and isinstance(
+                after := update["settings"][name][key], list
+            ):
+                update["settings"][name][key] = list(dict.fromkeys([*before, *after]))
+    return now.model_copy(update=update)
+
+
+def _described(dataset: Dataset) -> str:
+    images, classes = len(dataset.table), len(dataset.classes)
+    return f"{images:,} images in {classes} classes with hash {dataset.fingerprint[:16]}"

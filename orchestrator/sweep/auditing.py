@@ -1,0 +1,46 @@
+"""Run the audit for a sweep's tasks, keep it, and print it."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from uqsweep.data.audit.findings import Audit, audit
+from uqsweep.orchestrator.planning.inputs import Inputs
+from uqsweep.orchestrator.planning.tasks import Task
+from uqsweep.orchestrator.report.formats import print_table
+from uqsweep.orchestrator.report.tables import audit_tables
+from uqsweep.orchestrator.storage.files import csv_text
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.terminal import say
+
+
+def audit_inputs(inputs: Inputs, tasks: list[Task]) -> Audit:
+    return audit(inputs.dataset, {task.model: task.classes for task in tasks}, inputs.externals)
+
+
+def save_audit(run: RunFolder, inputs: Inputs, report: Audit) -> None:
+    """Write the split and the audit, keeping what earlier commands added to them."""
+    groups = inputs.groups()
+    if run.manifest.finished and (earlier := run.audit()):
+        report = report.model_copy(
+            update={
+                "floors": earlier.floors | report.floors,
+                "externals": earlier.externals | report.externals,
+            }
+        )
+        groups = pd.concat([groups, run.groups()]).drop_duplicates(["test_set", "image"])
+    run.write("groups.parquet", groups.to_parquet(index=False))
+    run.write("audit.json", report.model_dump_json(indent=1))
+    run.write("split.csv", csv_text(inputs.dataset.table[["image", "label", "group", "split"]]))
+    run.write(".decoded", str(inputs.dataset.folder))
+
+
+def print_audit(report: Audit, inputs: Inputs, file: Path) -> None:
+    for table in audit_tables(report):
+        print_table(table)
+    say("")
+    for line in filter(None, [inputs.dataset.how_read, *report.findings()]):
+        say(line)
+    for warning in report.warnings():
+        say(f"Warning: {warning}")
+    say(f"The images concerned are listed in {file}\n")

@@ -1,0 +1,147 @@
+"""Turn finished and failed jobs into a run folder's trials."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from uqsweep.methods.core.registry import summary_of
+from uqsweep.orchestrator.planning.jobs import FitJob, Job, fit_of, with_ancestors
+from uqsweep.orchestrator.planning.plan import Trial
+from uqsweep.orchestrator.planning.trial_id import TrialId
+from uqsweep.orchestrator.scoring.calibration import fit_temperature
+from uqsweep.orchestrator.scoring.predicted import Predicted
+from uqsweep.orchestrator.scoring.results import prediction_table, score
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.run_index import SearchId, TrialResult
+from uqsweep.orchestrator.storage.store import Failure, Record, Store
+from uqsweep.orchestrator.worker.execution import read_arrays
+
+
+class Collector:
+    def __init__(self, run: RunFolder, store: Store, trials: list[Trial]) -> None:
+        self._run, self._store = run, store
+        self.open = {trial.id.slug: trial for trial in trials if not self._is_in_folder(trial)}
+        self._done = store.finished()
+        self._temperatures: dict[str, float] = {}
+        # Any other failure may have had a passing cause, so it is tried again.
+        self._diverged = {
+            key: failure
+            for key, failure in store.failures().items()
+            if failure.kind == "diverged" and key not in self._done
+        }
+
+    @cached_property
+    def _users(self) -> dict[str, list[Trial]]:
+        users = defaultdict(list)
+        for trial in self.open.values():
+            for key in trial.jobs:
+                users[key].append(trial)
+        return users
+
+    def remaining_jobs(self) -> Mapping[str, Job]:
+        hopeless = {trial for key in self._diverged for trial in self._users[key]}
+        hopeful = [trial for trial in self.open.values() if trial not in hopeless]
+        wanted = with_ancestors(*(job for t in hopeful for job in (*t.predictions, t.held_out)))
+        return {key: job for key, job in wanted.items() if key not in self._done}
+
+    def collect_stored(self) -> None:
+        """Settle the trials that need no work."""
+        for key, failure in self._diverged.items():
+            if users := self._users[key]:
+                self.failed(users[0].jobs[key], failure)
+        for trial in list(self.open.values()):
+            self._collect_if_done(trial)
+
+    def finished(self, job: Job) -> list[Trial]:
+        """Returns the trials that this job settled, as `failed` does."""
+        self._done.add(job.key)
+        return [trial for trial in self._users[job.key] if self._collect_if_done(trial)]
+
+    def failed(self, job: Job, failure: Failure) -> list[Trial]:
+        trials = [trial for trial in self._users[job.key] if trial.id.slug in self.open]
+        for trial in trials:
+            own = fit_of(job).key == trial.fit.key
+            outcome = {
+                "status": "failed" if own else "skipped",
+                "reason": ("" if own else f"needs {job.label}, which failed with ") + str(failure),
+                "error": failure.error if own else f"needs {fit_of(job).method}",
+            }
+            for identity in (trial.id, trial.id.scaled):
+                self._record(trial, identity, **outcome)
+            del self.open[trial.id.slug]
+        return trials
+
+    def _is_in_folder(self, trial: Trial) -> bool:
+        held = self._run.manifest.trials
+        results = (held.get(i.slug) for i in (trial.id, trial.id.scaled))
+        return bool(held) and all(
+            result and result.status == "ok" and (self._run.path / result.predictions).exists()
+            for result in results
+        )
+
+    def _collect_if_done(self, trial: Trial) -> bool:
+        if trial.id.slug not in self.open or any(key not in self._done for key in trial.jobs):
+            return False
+        arrays = [read_arrays(self._store, job.key) for job in trial.predictions]
+        probabilities = np.concatenate([part["probabilities"] for part in arrays])
+        aleatoric = np.concatenate([part["aleatoric"] for part in arrays])
+        details, images = self._details(trial), pd.concat(trial.tables)
+        for identity, temperature in (
+            (trial.id, None),
+            (trial.id.scaled, self._temperature(trial)),
+        ):
+            table = prediction_table(
+                images, trial.task.classes, probabilities, aleatoric, details["draws"], temperature
+            )
+            file = f"predictions/{identity.slug}.parquet"
+            self._run.write(file, table.to_parquet(index=False))
+            predicted = Predicted.of(pa.table(table))
+            self._record(
+                trial,
+                identity,
+                status="ok",
+                predictions=file,
+                details=details | {"temperature": temperature},
+                scores=score(trial.task.name, predicted, self._run.manifest.thresholds),
+            )
+        del self.open[trial.id.slug]
+        return True
+
+    def _temperature(self, trial: Trial) -> float:
+        job = trial.held_out
+        if job.key not in self._temperatures:
+            chosen = (trial.held_out_table["split"] == "validation").to_numpy()
+            probabilities = read_arrays(self._store, job.key)["probabilities"][chosen]
+            self._temperatures[job.key] = fit_temperature(probabilities, job.images.labels[chosen])
+        return self._temperatures[job.key]
+
+    def _details(self, trial: Trial) -> dict[str, Any]:
+        fits: list[Record] = []
+        others: list[Record] = []
+        for key, job in with_ancestors(*trial.predictions).items():
+            (fits if isinstance(job, FitJob) else others).append(self._store.record(key))
+        figures = self._store.record(trial.held_out.key).figures
+        searched = {
+            str(SearchId(trial.task.model, trial.id.arch, record.method)) for record in fits
+        }
+        searches = [found for key, found in self._run.manifest.searches.items() if key in searched]
+        return {
+            **figures,
+            "draws": int(figures["draws"]),
+            "summary": summary_of(type(trial.fit.instance)),
+            "classical": trial.fit.classical,
+            "fit_seconds": sum(record.seconds for record in fits),
+            "predict_seconds": sum(record.seconds for record in others),
+            "search_seconds": sum(search.seconds for search in searches) if searches else None,
+            "predicted_images": sum(len(table) for table in trial.tables),
+            "notes": "; ".join(dict.fromkeys(note for record in fits for note in record.notes)),
+        }
+
+    def _record(self, trial: Trial, identity: TrialId, **outcome: Any) -> None:
+        result = TrialResult(id=identity, fit=trial.fit.key, recipe=trial.recipe, **outcome)
+        self._run.manifest.trials[identity.slug] = result

@@ -1,0 +1,87 @@
+"""How far a sweep is: a live bar on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Mapping
+
+from rich.console import Group
+from rich.live import Live
+from rich.padding import Padding
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from uqsweep.orchestrator.planning.jobs import FitJob, Job, fit_of
+from uqsweep.orchestrator.scheduling.resources import weights_of
+from uqsweep.orchestrator.storage.status import Status
+from uqsweep.orchestrator.terminal import console, say
+
+_PLAIN_LINE_SECONDS = 15.0
+
+
+class Meter:
+    """Estimates the time left from the share of the planned effort that is done."""
+
+    def __init__(self, jobs: Mapping[str, Job]) -> None:
+        self._left = {key: _cost(job) for key, job in jobs.items()}
+        self._jobs, self._done, self._failed = len(jobs), 0.0, 0
+        self._started: float | None = None
+
+    def finished(self, job: Job) -> None:
+        self._done += self._left.pop(job.key)
+
+    def dropped(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            del self._left[job.key]
+        self._failed += len(jobs)
+
+    def status(self, running: Mapping[Job, int]) -> Status:
+        """`running` gives the epochs that each running job has finished."""
+        if running and self._started is None:
+            self._started = time.monotonic()
+        under_way, lines = 0.0, []
+        for job, epochs in running.items():
+            planned = getattr(job.instance, "epochs", 0) if isinstance(job, FitJob) else None
+            under_way += self._left[job.key] * min(1, epochs / planned) if planned else 0
+            lines.append(job.label + (f", epoch {epochs}" if epochs else ""))
+        done, left = self._done + under_way, sum(self._left.values()) - under_way
+        elapsed = time.monotonic() - (self._started or time.monotonic())
+        return Status(
+            jobs=self._jobs,
+            finished=self._jobs - len(self._left) - self._failed,
+            failed=self._failed,
+            fraction=done / (done + left) if done + left else 1.0,
+            seconds_left=elapsed * left / done if done and elapsed > 3 else None,
+            running=lines,
+        )
+
+
+def _cost(job: Job) -> float:
+    fit = fit_of(job)
+    # Work grows more slowly than the weights do, since large layers run more efficiently.
+    scale = max(1.0, weights_of(fit.problem) / 1e5) ** 0.5 if job.runs_network else 1.0
+    return job.effort * len(fit.train.rows) * scale
+
+
+class Display:
+    def __init__(self) -> None:
+        self._live = Live(console=console(), transient=True) if sys.stdout.isatty() else None
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> "Display":
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def show(self, status: Status) -> None:
+        if self._live:
+            running = [Text(f"  {line}", "dim") for line in status.running[:8]]
+            self._live.update(
+                Group(Padding(ProgressBar(1, status.fraction, 50), 0), Text(str(status)), *running)
+            )
+        elif time.monotonic() - self._last_line >= _PLAIN_LINE_SECONDS:
+            self._last_line = time.monotonic()
+            say(str(status))

@@ -1,0 +1,172 @@
+"""One sweep, from settings to a finished run folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from uqsweep.methods.core.plugins import PluginFile, load_plugins
+from uqsweep.methods.networks.architectures import PIXELS
+from uqsweep.orchestrator.config.settings import Settings
+from uqsweep.orchestrator.config.validation import validated
+from uqsweep.orchestrator.planning.inputs import Inputs
+from uqsweep.orchestrator.planning.jobs import FitJob, Job, with_ancestors
+from uqsweep.orchestrator.planning.plan import Planner, Trial
+from uqsweep.orchestrator.planning.tasks import Task, resolve_tasks
+from uqsweep.orchestrator.report.writing import rescore, write_report_if_stale
+from uqsweep.orchestrator.scheduling.resources import disk_needed, require_disk, size_text
+from uqsweep.orchestrator.scheduling.session import Session, ray_session
+from uqsweep.orchestrator.search.space import pending_searches
+from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.status import STATUS_FILE
+from uqsweep.orchestrator.storage.store import Store
+from uqsweep.orchestrator.sweep.accumulation import accumulated, admit, continued, shared_facts
+from uqsweep.orchestrator.sweep.auditing import audit_inputs, print_audit, save_audit
+from uqsweep.orchestrator.sweep.collector import Collector
+from uqsweep.orchestrator.sweep.monitor import Monitor
+from uqsweep.orchestrator.sweep.pretrained import pretrained_file
+from uqsweep.orchestrator.sweep.progress import Display
+from uqsweep.orchestrator.sweep.searching import Searcher
+from uqsweep.orchestrator.terminal import say
+from uqsweep.orchestrator.tracker import Tracker
+from uqsweep.orchestrator.worker.setup import Workspace
+
+
+@dataclass
+class Sweep:
+    planner: Planner
+    tasks: list[Task]
+    trials: list[Trial]
+    plugins: tuple[PluginFile, ...]
+    pretrained: list[Path]
+    run: RunFolder
+    store: Store
+
+    @classmethod
+    def plan(
+        cls,
+        settings: Settings,
+        out: Path,
+        inputs: Inputs | None = None,
+        plugins: tuple[PluginFile, ...] | None = None,
+    ) -> "Sweep":
+        """Check everything that can be checked, and write nothing to the run folder."""
+        plugins = plugins or tuple(PluginFile.read(Path(file)) for file in settings.plugins)
+        load_plugins(plugins)
+        run = RunFolder(out)
+        settings = validated(continued(settings, run))
+        store = Store(run.store_url(settings))
+        store.check_format()
+        inputs = inputs or Inputs.load(settings)
+        tasks = resolve_tasks(inputs.dataset.classes, settings.tasks, settings.binary)
+        fetched = [arch for arch in settings.archs if settings.pretrained and arch != PIXELS]
+        weights = {arch: pretrained_file(arch, settings.image_size) for arch in fetched}
+        planner = Planner(settings, inputs, {arch: file.stem for arch, file in weights.items()})
+        return cls(planner, tasks, planner.trials(tasks), plugins, [*weights.values()], run, store)
+
+    def describe(self, check_disk: bool = True) -> None:
+        """Admit the trials, say what they need, and refuse if the disk cannot hold it."""
+        admit(self.run.manifest, shared_facts(self.planner, self.trials), self.trials)
+        remaining = Collector(self.run, self.store, self.trials).remaining_jobs()
+        disk, settings = disk_needed(remaining.values()), self.planner.settings
+        say(f"Tasks: {', '.join(map(str, self.tasks))}")
+        rows = sum(len(settings.thresholds) if t.task.name == "binary" else 1 for t in self.trials)
+        jobs = with_ancestors(*(job for trial in self.trials for job in trial.predictions))
+        fits = sum(isinstance(job, FitJob) for job in jobs.values())
+        say(
+            f"{rows:,} trials need {len(jobs):,} distinct jobs, {fits:,} of them fits. "
+            f"{len(remaining):,} jobs are left to run, and need about {size_text(disk)} of disk."
+        )
+        if searches := pending_searches(self.planner, self.tasks):
+            say(f"Before them come {len(searches):,} searches of {settings.search} fits each.")
+        if check_disk:
+            require_disk(self.store, disk)
+
+    def execute(self, address: str = "") -> bool:
+        """Run what is missing, on the Ray at `address` if given. True if no trial failed."""
+        with self.run.locked():
+            self.describe()
+            self._start_folder()
+            tracker = Tracker(self.run, self.store, self.planner.settings.preset)
+            completed = False
+            try:
+                try:
+                    self._work(address, tracker)
+                    self.run.manifest.complete = True
+                finally:
+                    self.run.save()
+                write_report_if_stale(self.run)
+                tracker.conclude()
+                completed = True
+            finally:
+                tracker.close(wait=completed)
+        return all(self.run.manifest.trials[t.id.slug].status == "ok" for t in self.trials)
+
+    def workspace(self) -> Workspace:
+        datasets = self.planner.inputs.by_test_set.values()
+        pixels = {dataset.pixels_key: dataset.pixels_file for dataset in datasets}
+        return Workspace(self.store.url, pixels, self.plugins)
+
+    def stage_weights(self) -> None:
+        for file in self.pretrained:
+            if not self.store.exists(name := f"pretrained/{file.name}"):
+                self.store.upload(file, name)
+
+    def _start_folder(self) -> None:
+        manifest = self.run.manifest
+        manifest.complete, tuned = False, self.planner.settings.tuned
+        manifest.searches = {
+            name: search
+            for name, search in manifest.searches.items()
+            if search.id.method in tuned.get(search.id.task, {}).get(search.id.arch, {})
+        }
+        (self.run.path / STATUS_FILE).unlink(missing_ok=True)
+        earlier = self.run.settings() if manifest.finished else None
+        settings = accumulated(earlier, self.planner, self.trials)
+        if (thresholds := sorted(settings.thresholds)) != manifest.thresholds:
+            manifest.thresholds = thresholds
+            rescore(self.run, lambda trial: trial.id.task == "binary")
+        self.run.save()
+        self.run.write_settings(settings)
+        self.store.initialise()
+        audit = audit_inputs(self.planner.inputs, self.tasks)
+        save_audit(self.run, self.planner.inputs, audit)
+        print_audit(audit, self.planner.inputs, self.run.path / "audit.json")
+
+    def _work(self, address: str, tracker: Tracker) -> None:
+        collector = Collector(self.run, self.store, self.trials)
+        searching = bool(pending_searches(self.planner, self.tasks))
+        if not searching:  # until the searches end, the trials' keys are those of untuned settings
+            collector.collect_stored()
+            if not collector.remaining_jobs():
+                tracker.follow(self.trials, collector.open)
+                return
+        self.stage_weights()
+        with ray_session(address, self.workspace(), self.store) as session, Display() as display:
+            if searching:
+                self._search(session, tracker, display)
+                collector = Collector(self.run, self.store, self.trials)
+                collector.collect_stored()
+            tracker.follow(self.trials, collector.open)
+            self._run(collector.remaining_jobs(), session, collector, tracker, display)
+
+    def _search(self, session: Session, tracker: Tracker, display: Display) -> None:
+        def fit_parents(jobs: Mapping[str, Job]) -> None:
+            self._run(jobs, session, Collector(self.run, self.store, []), tracker, display)
+
+        searcher = Searcher(self.planner, self.run, self.store, tracker, display)
+        self.planner = searcher.search_all(self.tasks, fit_parents, session.run_searches)
+        self.trials = self.planner.trials(self.tasks)
+
+    def _run(
+        self,
+        jobs: Mapping[str, Job],
+        session: Session,
+        collector: Collector,
+        tracker: Tracker,
+        display: Display,
+    ) -> None:
+        monitor = Monitor(jobs, self.run, self.store, collector, tracker, display)
+        try:
+            session.run_jobs(jobs, monitor)
+        finally:
+            monitor.collect()

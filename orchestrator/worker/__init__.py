@@ -1,0 +1,1 @@
+"""Run one job against the store. Needs no Ray."""

@@ -1,0 +1,175 @@
+"""Run one job. A plain function, so that a method can be debugged and timed without Ray."""
+
+import errno
+import io
+import traceback
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+
+from uqsweep.methods.classical.features import reduce_images
+from uqsweep.methods.core.averaging import Prediction, predict
+from uqsweep.methods.core.context import Context
+from uqsweep.methods.core.diagnostics import LEAST_DRAWS, effective_sample_size, split_rhat
+from uqsweep.methods.core.draws import Diverged
+from uqsweep.methods.core.method import run_fit
+from uqsweep.methods.core.parts import StoredParts
+from uqsweep.methods.core.randomness import derived_seed
+from uqsweep.methods.core.registry import create
+from uqsweep.methods.core.state import State
+from uqsweep.methods.networks.images import FeatureRows, Images, Inputs
+from uqsweep.methods.networks.network import Problem
+from uqsweep.orchestrator.planning.jobs import FitJob, ImageSet, Job, PredictJob, ReduceJob
+from uqsweep.orchestrator.storage.store import Failure, Record, Store
+from uqsweep.orchestrator.worker.attempt import StoreShelf
+from uqsweep.orchestrator.worker.pixels import Pixels
+
+
+@dataclass(frozen=True)
+class Workbench:
+    store: Store
+    pixels: Pixels
+    device: torch.device
+    checkpoint_seconds: float = 30.0
+
+    def images(self, chosen: ImageSet, problem: Problem) -> Images:
+        array, rows = self.pixels.of(chosen)
+        return Images(array, rows, chosen.labels, problem.channels, self.device, chosen.groups)
+
+    def predict(self, state: State, job: PredictJob) -> Prediction:
+        """The job's model average. A classical method reads the features of its `ReduceJob`."""
+        inputs: Inputs
+        if job.fit.classical:
+            features = read_arrays(self.store, job.needs[1].key)["features"]
+            inputs = FeatureRows(torch.tensor(features))
+        else:
+            inputs = self.images(job.images, job.fit.problem)
+        return predict(state, inputs, draw_seed(job.fit.key))
+
+    def context(self, job: FitJob, shelf: StoreShelf) -> Context:
+        return Context(
+            problem=job.problem,
+            train=self.images(job.train, job.problem),
+            validation=self.images(job.validation, job.problem),
+            parents=[load_state(self.store, parent.key, self.device) for parent in job.parents],
+            seed=job.seed,
+            device=self.device,
+            shelf=shelf,
+        )
+
+
+def run_job(job: Job, bench: Workbench) -> None:
+    """Run a job whose needs are in the store, and commit its result."""
+    if bench.store.exists(f"records/{job.key}/record.json"):
+        return
+    shelf = StoreShelf(bench.store, job.key, bench.checkpoint_seconds)
+    if isinstance(job, FitJob):
+        record = _fit(job, bench, shelf)
+    elif isinstance(job, ReduceJob):
+        record = _reduce(job, bench, shelf)
+    else:
+        record = _predict(job, bench, shelf)
+    bench.store.commit(job.key, record)
+
+
+def attempt_job(job: Job, bench: Workbench) -> Failure | None:
+    try:
+        run_job(job, bench)
+    except (Exception, SystemExit) as error:
+        # An overlapping attempt that finished first removes this one's files.
+        if not bench.store.exists(f"records/{job.key}/record.json"):
+            return failure_from(error)
+    return None
+
+
+def failure_from(error: BaseException) -> Failure:
+    failure = Failure(
+        kind="error",
+        error=type(error).__name__,
+        message=" ".join(str(error).split())[:500],
+        traceback="".join(traceback.format_exception(error)),
+    )
+    if isinstance(error, Diverged):
+        failure.kind = "diverged"
+    elif isinstance(error, torch.OutOfMemoryError):
+        failure.kind = "gpu memory"
+    elif isinstance(error, torch.AcceleratorError) or "CUDA error" in failure.message:
+        failure.kind = "cuda"
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        failure.kind = "disk full"
+    return failure
+
+
+def load_state(store: Store, key: str, device: torch.device) -> State:
+    record = store.record(key)
+    return State(
+        method=create(record.method, record.settings),
+        problem=Problem(**record.problem),
+        parts=StoredParts(record.files, store.read),
+        parents=[load_state(store, parent, device) for parent in record.parents],
+        device=device,
+    )
+
+
+def draw_seed(fit_key: str) -> int:
+    """The same for every image set, so that all are scored by the same draws."""
+    return derived_seed(fit_key, "draws")
+
+
+def read_arrays(store: Store, key: str) -> dict[str, np.ndarray]:
+    return dict(np.load(io.BytesIO(store.read(store.record(key).files["arrays"]))))
+
+
+def _fit(job: FitJob, bench: Workbench, shelf: StoreShelf) -> Record:
+    context = bench.context(job, shelf)
+    method = create(job.method, job.settings)
+    run_fit(method, context)
+    return Record(
+        seconds=shelf.seconds,
+        files=context.files,
+        method=job.method,
+        version=job.version,
+        settings=job.settings,
+        problem=asdict(job.problem),
+        parents=[parent.key for parent in job.parents],
+        notes=context.notes,
+        embeds_training_data=method.embeds_training_data,
+        curve=context.curve,
+    )
+
+
+def _reduce(job: ReduceJob, bench: Workbench, shelf: StoreShelf) -> Record:
+    state = load_state(bench.store, job.fit.key, bench.device)
+    features = reduce_images(state, bench.images(job.images, state.problem))
+    return _record_arrays(shelf, {}, features=features.numpy())
+
+
+def _predict(job: PredictJob, bench: Workbench, shelf: StoreShelf) -> Record:
+    state = load_state(bench.store, job.fit.key, bench.device)
+    prediction = bench.predict(state, job)
+    if prediction.probabilities.shape[1] != state.problem.classes:
+        raise ValueError(f"a draw must give {state.problem.classes} columns, one for each class")
+    return _record_arrays(
+        shelf,
+        _figures(prediction),
+        probabilities=prediction.probabilities,
+        aleatoric=prediction.aleatoric,
+    )
+
+
+def _figures(prediction: Prediction) -> dict[str, float]:
+    figures = {"draws": float(prediction.draws)}
+    traces = prediction.traces
+    if traces is not None and traces.shape[1] >= LEAST_DRAWS:
+        for name, values in (("ess", effective_sample_size(traces)), ("rhat", split_rhat(traces))):
+            if len(defined := values[np.isfinite(values)]):
+                figures[name] = float(np.median(defined))
+    return figures
+
+
+def _record_arrays(shelf: StoreShelf, figures: dict[str, float], **arrays: np.ndarray) -> Record:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    file = shelf.write("arrays.npz", buffer.getvalue())
+    return Record(seconds=shelf.seconds, files={"arrays": file}, figures=figures)

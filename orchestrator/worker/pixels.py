@@ -1,0 +1,49 @@
+"""A worker's view of the decoded images."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from uqsweep.data.cache import cached_path
+from uqsweep.data.decoding.corruptions import shifted
+from uqsweep.data.digest import digest
+from uqsweep.orchestrator.planning.jobs import ImageSet
+from uqsweep.orchestrator.storage.store import Store
+
+
+class Pixels:
+    def __init__(self, files: Mapping[str, Path | None], store: Store) -> None:
+        """`files` has each array's path on this machine, or None if it comes through the store."""
+        self._files, self._store = files, store
+
+    def of(self, images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
+        """An array, and the rows of it that are these images."""
+        source = images.source
+        file = self._files[source] or _once_a_node(source, lambda to: self._download(source, to))
+        array = np.load(file, mmap_mode="r")
+        if not images.shift:
+            return array, images.rows
+
+        def write_shifted(target: Path) -> None:
+            shape = (len(images.rows), *array.shape[1:])
+            result = np.lib.format.open_memmap(target, "w+", np.uint8, shape)
+            for position, row in enumerate(images.rows):
+                result[position] = shifted(array[row], images.shift)
+            result.flush()
+
+        file = _once_a_node(digest(source, images.key), write_shifted)
+        return np.load(file, mmap_mode="r"), np.arange(len(images.rows))
+
+    def _download(self, source: str, target: Path) -> None:
+        self._store.download(f"data/{source}.npy", target)
+
+
+def upload_pixels(store: Store, files: Mapping[str, Path]) -> None:
+    for source, file in files.items():
+        if not store.exists(f"data/{source}.npy"):
+            store.upload(file, f"data/{source}.npy")
+
+
+def _once_a_node(key: str, write: Callable[[Path], None]) -> Path:
+    return cached_path(f"pixels-{key}.npy", write)

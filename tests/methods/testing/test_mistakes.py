@@ -1,0 +1,94 @@
+"""Plant each classic mistake in a copy of the source, and see a known-answer test catch it."""
+
+# ruff: noqa: E501 - one mistake a line
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+CHECKOUT = Path(__file__).parents[3]
+SAMPLERS, SWAG, BBB, LAPLACE = (
+    f"neural/{name}.py" for name in ("samplers", "swag", "bbb", "laplace/approximations")
+)
+
+# The mistake: the file, its right text, the wrong text, and the tests that must then fail.
+MISTAKES = {
+    "no 1/N in the noise": (SAMPLERS, "self._temperature / self._images", "self._temperature", "samples_follow"),
+    "no 1/N in the prior": (SAMPLERS, "sampler.prior_precision / self._images", "sampler.prior_precision", "temperature_zero"),
+    "h/2 and h mixed": (SAMPLERS, "sqrt(2 * step.size * step.heat)", "sqrt(step.size * step.heat)", "test_sgld_has"),
+    "variance for deviation": (SAMPLERS, "math.sqrt(2 * step.size * step.heat)", "(2 * step.size * step.heat)", "test_sgld_has"),
+    "one sample kept many times": (SAMPLERS, 'f"sample-{cycles - 1}", _snapshot(network)', 'f"sample-{cycles - 1}", context.kept("sample-0") if cycles > 1 else _snapshot(network)', "samples_follow"),
+    "snapshots without buffers": (SAMPLERS, "return network.state_dict() |", "return {} |", "snapshots_carry"),
+    "noise scaled by G": (SAMPLERS, "(2 * size * step.heat).sqrt()", "size * (2 * step.heat / step.size) ** 0.5", "test_psgld_has"),
+    "unpreconditioned prior": (SAMPLERS, "-size * step.gradient + (2", "-size * step.nll_gradient - step.size * (step.gradient - step.nll_gradient) + (2", "samples_follow and psgld"),
+    "dead units explode": (SAMPLERS, "epsilon: PositiveFloat = 1e-3", "epsilon: PositiveFloat = 1e-8", "dead_unit"),
+    "friction for momentum": (SAMPLERS, "kept = self.momentum *", "kept = (1 - self.momentum) *", "test_sghmc_has"),
+    "no (1 - beta)": (SAMPLERS, "2 * (1 - self.momentum) *", "2 *", "test_sghmc_has"),
+    "noise in torch's buffer": (SAMPLERS, "step.gradient + kick", "(step.gradient + kick)", "test_sghmc_has"),
+    "KL over the batch size": (BBB, "/ len(context.train)", "/ self.batch_size", "test_bbb"),
+    "KL averaged over weights": (BBB, ").sum() / 2", ").mean() / 2", "test_bbb"),
+    "a wide start": (BBB, "initial_deviation: PositiveFloat = 0.003", "initial_deviation: PositiveFloat = 0.7", "bbb_starts"),
+    "the mean alone": (BBB, '+ posterior["deviation"] *', "+ 0 *", "test_bbb"),
+    "dropout off": ("neural/mcd.py", ">= layer.p", ">= 0", "test_mcd"),
+    "BatchNorm in training mode": ("neural/mcd.py", "network = state.parents[0].network()", "network = state.parents[0].network().train()", "test_mcd"),
+    "no dropout in ResNet": ("networks/architectures.py", "added_dropout: float = 0.2", "added_dropout: float = 0.0", "test_mcd"),
+    "a vanishing rate": (SWAG, "mean=mean,", "mean=mean, lr_at=lambda step: self.lr / (1 + step),", "swag_collects"),
+    "halving twice": (SWAG, "math.sqrt(self.scale) * spread", "self.scale * spread", "swag_matches"),
+    "e2 for each layer": (SWAG, '["values"], alpha=coefficient', '["values"] * torch.randn(len(spread), generator=source).sign(), alpha=coefficient', "swag_matches"),
+    "the maximum rank": (SWAG, "columns = len(self.deviation_epochs)", "columns = self.rank", "swag_matches"),
+    "stale BatchNorm": ("training/weights.py", 'if f"statistics-{draw}" in state.parts', "if False", "each_swag_draw"),
+    "one shared start": ("core/lineage.py", "child if parent.member is None", "() if parent.member is None", "mswag_draws"),
+    "identical members": ("core/lineage.py", "derived_seed(sweep_seed, member, method)", "derived_seed(sweep_seed, method)", "test_de_is or mswag_draws"),
+    "overlapping members": ("core/lineage.py", "derived_seed(sweep_seed, member, method)", "derived_seed(sweep_seed + sum(member), method)", "never_overlap"),
+    "one member's moments for all": ("neural/ensembles.py", "member.draws(", "state.parents[0].draws(", "test_de_is or mswag_draws"),
+    "averaged logits": ("core/averaging.py", "mixture + draw.weight * probabilities", "(count + 1) * (mixture.log().nan_to_num(neginf=0) + probabilities.log()).div(count + 1).softmax(-1)", "not_logits"),
+    "entropy weighted wrongly": ("neural/livi/inference.py", "self.temperature * self._entropy", "self.temperature * 3 * self._entropy", "test_livi"),
+    "s for s squared": ("neural/livi/implicit.py", "image.square().sum() + sigma**2", "image.norm() + sigma**2", "smallest_singular"),
+    "LOBPCG stopped early": ("neural/livi/implicit.py", "range(iterations)", "range(1)", "smallest_singular"),
+    "a GGN without the Hessian": ("neural/laplace/curvature.py", "vectors * values.clamp(min=0).sqrt()[:, None]", "vectors", "dl_inverts"),
+    "precision for variance": (LAPLACE, "(diagonal + precision).rsqrt()", "(diagonal + precision).sqrt()", "dl_inverts"),
+    "Kronecker covariance for its root": (LAPLACE, "exponent=-0.5", "exponent=-1", "kfl_equals"),
+    "no prior outside the subspace": (LAPLACE, "return noise * precision**-0.5 + vectors", "return vectors", "ll_keeps"),
+    "the smallest variances": (LAPLACE, "variance.topk(", "(-variance).topk(", "sl_inverts"),
+    "sampled weights, not linearised": (LAPLACE, "torch.stack(linearised(weights, offset, images))", "torch.stack([logits := weights.network(images), torch.func.functional_call(weights.network, {n: w + offset[n] for n, w in weights.tensors.items()}, (images,)) - logits])", "through_the_linearised"),
+    "the prior tuned on training labels": (LAPLACE, "labels = context.validation.labels", "labels = context.train.labels.repeat(2)[: len(context.validation)]", "prior_is_wide"),
+    "no Metropolis step": ("neural/hmc.py", "torch.rand(()) < acceptance", "True", "metropolis"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_planted_mistake_is_caught(mistake, tmp_path):
+    name, right, wrong, tests = MISTAKES[mistake]
+    file = shutil.copytree(CHECKOUT / "methods", tmp_path / "uqsweep" / "methods") / name
+    assert file.read_text().count(right) == 1
+    file.write_text(file.read_text().replace(right, wrong))
+    places = ["tests/methods", "tests/orchestrator/planning/test_plan.py"]
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-xq",
+            "--tb=line",
+            "-p",
+            "no:cacheprovider",
+            "-k",
+            tests,
+            *places,
+        ],
+        cwd=CHECKOUT,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1, done.stdout
+    # A wrong number must be what failed, and not a crash.
+    assert (
+        "assert" in done.stdout.lower()
+        or "Diverged" in done.stdout
+        or "KeyError: 'body" in done.stdout
+    ), done.stdout

@@ -1,0 +1,74 @@
+import json
+
+import pytest
+from support.planning import bench_for, plan, run_folder_without_ray
+from support.s3 import s3_server
+
+from uqsweep.data.errors import InputError
+from uqsweep.orchestrator import api
+from uqsweep.orchestrator.storage.store import Record, Store
+from uqsweep.orchestrator.worker.attempt import StoreShelf
+from uqsweep.orchestrator.worker.execution import run_job
+
+
+def test_two_overlapping_attempts_leave_one_whole_result(store_url):
+    stores = [Store(store_url) for _ in range(2)]
+    shelves = [StoreShelf(store, "key", 30) for store in stores]
+    first = [shelf.write("a.bin", bytes([n])) for n, shelf in enumerate(shelves)]
+    assert stores[0].finished() == set()
+    for n in (1, 0):
+        files = {"a": first[n], "b": shelves[n].write("b.bin", bytes([n]))}
+        stores[n].commit("key", Record(seconds=n, files=files))
+    store = Store(store_url)
+    assert [store.read(file) for file in store.record("key").files.values()] == [b"\1", b"\1"]
+    assert len(store.names_in("files/key")) == 2
+
+
+def test_a_fit_resumes_from_its_checkpoint_to_the_same_weights(pictures, tmp_path, monkeypatch):
+    calm, troubled = (plan(pictures, tmp_path / name) for name in "ab")
+    job = calm.trials[0].fit
+    run_job(job, bench_for(calm))
+    report, epochs = StoreShelf.report, []
+
+    def report_or_die(shelf, curve):
+        epochs.append(len(curve))
+        if epochs == [1, 2, 3]:
+            raise KeyboardInterrupt
+        report(shelf, curve)
+
+    monkeypatch.setattr(StoreShelf, "report", report_or_die)
+    with pytest.raises(KeyboardInterrupt):
+        run_job(job, bench_for(troubled, checkpoint_seconds=0))
+    run_job(job, bench_for(troubled))
+    assert epochs == [1, 2, 3, 3, 4, 5]
+    a, b = (s.store.read(s.store.record(job.key).files["weights"]) for s in (calm, troubled))
+    assert a == b
+    assert troubled.store.names_in("checkpoints") == []
+
+
+def test_a_store_of_a_later_format_is_refused(tmp_path):
+    (tmp_path / "format.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match="format 99"):
+        Store(str(tmp_path)).check_format()
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    with s3_server() as url:
+        yield url
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store_url(request, tmp_path, monkeypatch):
+    if request.param == "folder":
+        return str(tmp_path / "store")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", request.getfixturevalue("endpoint"))
+    return f"s3://lab/{tmp_path.name}"
+
+
+def test_a_run_and_its_export_work_from_any_store(pictures, tmp_path, store_url):
+    run = run_folder_without_ray(pictures, tmp_path / "run", methods="de", store=store_url).run
+    api.export(run.path, tmp_path / "model", calibrated=False)
+    expected = run.predictions(run.manifest.finished[0]).head(3)
+    found = api.predict(tmp_path / "model", [pictures / name for name in expected["image"]])
+    assert found["p:ant"].tolist() == pytest.approx(expected["p:ant"].tolist(), abs=1e-5)
