@@ -12,7 +12,7 @@ from uqsweep.methods import register_architecture
 from uqsweep.methods.core.averaging import average, predict
 from uqsweep.methods.core.diagnostics import split_rhat
 from uqsweep.methods.networks.images import Images
-from uqsweep.methods.networks.network import Problem
+from uqsweep.methods.networks.network import ModelSpec
 from uqsweep.methods.testing.local import LocalFits
 
 PRIOR, HIDDEN = 4.0, 16
@@ -58,7 +58,7 @@ def main() -> None:
     train, validation, test = map(images, ("train", "validation", "test"))
     settings = same_posterior(len(train))
     fits, with_dropout = (
-        LocalFits(Problem(arch, 10, 1, 8), train, validation, settings)
+        LocalFits(ModelSpec(arch, 10, 1, 8), train, validation, settings)
         for arch in ("tiny", "tiny_dropout")
     )
     hmc = fits.fitted("hmc")

@@ -20,7 +20,7 @@ from uqsweep.methods.core.method import run_fit
 from uqsweep.methods.core.registry import create, method_classes
 from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.images import Images
-from uqsweep.methods.networks.network import Problem
+from uqsweep.methods.networks.network import ModelSpec
 from uqsweep.methods.neural.sgd import Sgd
 from uqsweep.methods.testing.checks import toy_images
 from uqsweep.methods.testing.local import LocalFits
@@ -47,7 +47,7 @@ def on_cpu(state: State) -> State:
 def measure(name: str, fits: LocalFits, checked: Images) -> tuple[list[str], bool]:
     """A row's cells, and whether the devices agree."""
     method = create(name, SHORT.get(name, {}))
-    context = replace(fits.context(method), shelf=(clock := EpochClock()))
+    context = replace(fits.context(method), storage=(clock := EpochClock()))
     if method.classical:  # as in a sweep, where only its features come from a GPU
         context = replace(context, device=CPU, train=context.train.to(CPU))
     if on_gpu := fits.device.type == "cuda":
@@ -83,7 +83,7 @@ def run(arch: str, names: list[str], device: torch.device, size: int, count: int
     """Print a network's table. Returns the methods that failed or disagreed."""
     train, validation = toy_images(count, 0, size), toy_images(max(count // 4, 12), 1, size)
     fits = LocalFits(
-        Problem(arch, 3, 1, size), train.to(device), validation.to(device), SHORT, device=device
+        ModelSpec(arch, 3, 1, size), train.to(device), validation.to(device), SHORT, device=device
     )
     bare = bare_loop(fits, Sgd(epochs=EPOCHS))[0]
     print(f"\n{arch}: the bare float32 loop trains on {bare:,.0f} images a second.\n")

@@ -37,10 +37,10 @@ def measure(folder: Path, method: str, arch: str, assignments: list[str]) -> str
     flags = {"data": str(folder / "data.npz"), "methods": method, "archs": arch, "preset": "quick"}
     flags["store"] = str(folder / "store")
     sweep = Sweep.plan(resolve_settings(flags, assignments), folder / "run")
-    bench = replace(sweep.workspace(), checkpoint_seconds=0).open(cpus=1)
+    runtime = replace(sweep.worker_config(), checkpoint_seconds=0).open(cpus=1)
     started = time.monotonic()
     for job in sweep.trials[-1].jobs.values():
-        run_job(job, bench)
+        run_job(job, runtime)
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     return f"| {method} | {arch} | {peak * 1024 / 1e9:.1f} | {time.monotonic() - started:.0f} |"
 

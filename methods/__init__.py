@@ -10,6 +10,7 @@ from uqsweep.methods.core import (
     State,
     register,
     searchable,
+    setting,
 )
 from uqsweep.methods.networks.architectures import register_architecture
 from uqsweep.methods.testing.checks import check_method
@@ -26,4 +27,5 @@ __all__ = [
     "register",
     "register_architecture",
     "searchable",
+    "setting",
 ]

@@ -20,7 +20,7 @@ AnyPath = str | Path
 
 def results(run: AnyPath) -> pd.DataFrame:
     """The rows of `results.csv`."""
-    return results_table(RunFolder.existing(Path(run)).manifest)
+    return results_table(RunFolder.existing(Path(run)).index)
 
 
 def compare(run: AnyPath, priority: str = "accuracy", *, task: str | None = None) -> pd.DataFrame:

@@ -56,7 +56,7 @@ def report(data: Path) -> Measurement:
         sweep.store.commit(job.key, _made_up(job, sweep.store, rng))
     with redirect_stdout(io.StringIO()):
         sweep.execute()
-    trials = sum(len(t.scores) for t in sweep.run.manifest.finished if t.id.variant == "base")
+    trials = sum(len(t.scores) for t in sweep.run.index.finished if t.id.variant == "base")
     return Measurement(command_seconds("report", run), {"trials": trials})
 
 

@@ -12,15 +12,15 @@ from torch.nn.functional import cross_entropy
 from benchmarks.speed.common import Measurement, fresh_folder, planned
 from uqsweep.methods.core.context import Curve
 from uqsweep.methods.core.method import run_fit
-from uqsweep.methods.networks.images import Images, randomly_shifted
+from uqsweep.methods.networks.images import Images, randomly_translated
 from uqsweep.methods.neural.sgd import Sgd
-from uqsweep.methods.testing.local import LocalFits, MemoryShelf
+from uqsweep.methods.testing.local import LocalFits, MemoryStorage
 
 _ROUNDS, _EPOCHS = 3, 4
 
 
 @dataclass
-class EpochClock(MemoryShelf):
+class EpochClock(MemoryStorage):
     ends: list[float] = field(default_factory=list)
 
     def report(self, curve: Curve) -> None:
@@ -51,7 +51,7 @@ def bare_loop(fits: LocalFits, recipe: Sgd) -> tuple[float, float]:
         network.train()
         for rows in torch.randperm(len(images), device=fits.device).tensor_split(steps):
             optimizer.zero_grad()
-            outputs = network(randomly_shifted(images[rows], recipe.shift))
+            outputs = network(randomly_translated(images[rows], recipe.shift))
             cross_entropy(outputs, labels[rows]).backward()
             optimizer.step()
             schedule.step()
@@ -64,15 +64,15 @@ def bare_loop(fits: LocalFits, recipe: Sgd) -> tuple[float, float]:
 
 
 def our_loop(fits: LocalFits, recipe: Sgd) -> tuple[float, float]:
-    context = replace(fits.context(recipe), shelf=(clock := EpochClock()))
+    context = replace(fits.context(recipe), storage=(clock := EpochClock()))
     run_fit(recipe, context)
     return clock.images_a_second(fits.train), context.curve[-1]["validation_nll"]
 
 
 def measure(data: Path) -> Measurement:
     sweep = planned(data, fresh_folder("loop"), methods="sgd")
-    job, bench = sweep.trials[0].fit, sweep.workspace().open(cpus=1)
-    train, validation = (bench.images(part, job.problem) for part in (job.train, job.validation))
+    job, runtime = sweep.trials[0].fit, sweep.worker_config().open(cpus=1)
+    train, validation = (runtime.images(part, job.problem) for part in (job.train, job.validation))
     rounds = []
     for seed in range(_ROUNDS):
         fits = LocalFits(job.problem, train, validation, seed=seed)

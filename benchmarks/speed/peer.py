@@ -40,12 +40,12 @@ Scores = dict[str, float]
 
 class Peer:
     def __init__(self, sweep: Sweep) -> None:
-        trial, bench = sweep.trials[0], sweep.workspace().open(this_machine().cpus)
+        trial, runtime = sweep.trials[0], sweep.worker_config().open(this_machine().cpus)
         self._problem = trial.fit.problem
-        self._training_images = bench.images(trial.fit.train, self._problem)
+        self._training_images = runtime.images(trial.fit.train, self._problem)
 
         def loader(chosen: ImageSet, shuffle: bool = False) -> DataLoader:
-            images = bench.images(chosen, self._problem)
+            images = runtime.images(chosen, self._problem)
             pixels = as_tensor(images).clone(memory_format=torch.contiguous_format)
             return DataLoader(TensorDataset(pixels, images.labels), 64, shuffle)
 

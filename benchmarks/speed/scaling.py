@@ -30,7 +30,7 @@ def run_empty_jobs(data: Path, count: int) -> dict[str, float]:
     run, store = sweep.run, sweep.store
     fits = (sweep.planner.fit(sweep.tasks[0], "empty", "small", {}, s) for s in range(count))
     jobs, tracker = with_ancestors(*fits), Tracker(run, store, "quick")
-    with ray_session("", sweep.workspace(), store) as session:
+    with ray_session("", sweep.worker_config(), store) as session:
         monitor = TimingMonitor(jobs, run, store, Collector(run, store, []), tracker, Display())
         session.run_jobs(jobs, monitor)
         ended = time.perf_counter(), time.process_time()

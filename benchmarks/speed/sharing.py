@@ -27,17 +27,17 @@ from uqsweep.orchestrator.scoring.metrics import log_losses
 from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.sweep.run import Sweep
 from uqsweep.orchestrator.worker.execution import read_arrays, run_job
-from uqsweep.orchestrator.worker.setup import Workspace
+from uqsweep.orchestrator.worker.setup import WorkerConfig
 
 # `quick` with its own epochs and draws, on fewer pixels and one training, to end in minutes.
 SMALLER, FLAGS = "image_size=32", {"methods": "all", "tasks": "binary,ood"}
 
 
-def one_trial(config: dict[str, Any], workspace: Workspace, work: dict[str, bytes]) -> None:
-    own_store = Path(workspace.store_url, config["fit"], "store")
-    bench = replace(workspace, store_url=str(own_store)).open(cpus=1)
+def one_trial(config: dict[str, Any], worker_config: WorkerConfig, work: dict[str, bytes]) -> None:
+    own_store = Path(worker_config.store_url, config["fit"], "store")
+    runtime = replace(worker_config, store_url=str(own_store)).open(cpus=1)
     for job in pickle.loads(work[config["fit"]]):
-        run_job(job, bench)
+        run_job(job, runtime)
 
 
 def run_independently(sweep: Sweep, folder: Path) -> None:
@@ -46,10 +46,10 @@ def run_independently(sweep: Sweep, folder: Path) -> None:
     for trial in sweep.trials:
         jobs[trial.fit.key] |= trial.jobs
     work = {key: pickle.dumps(list(needed.values())) for key, needed in jobs.items()}
-    workspace = replace(sweep.workspace(), store_url=str(folder))
+    worker_config = replace(sweep.worker_config(), store_url=str(folder))
     with embedded_ray(gpus=0):
         results = tune.Tuner(
-            tune.with_parameters(one_trial, workspace=workspace, work=work),
+            tune.with_parameters(one_trial, worker_config=worker_config, work=work),
             param_space={"fit": tune.grid_search(list(work))},
             run_config=tune.RunConfig(storage_path=str(folder / "tune"), verbose=0),
         ).fit()

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from uqsweep.data.audit.shortcuts import LARGEST_CLASS, Floor, floors
 from uqsweep.data.dataset import Dataset
-from uqsweep.data.reading.listing import PARTS
+from uqsweep.data.reading.listing import SPLITS
 from uqsweep.data.splitting.split import LEFT_OUT
 
 _FEW_TEST_IMAGES = 30
@@ -112,7 +112,7 @@ def audit(
     table, images = dataset.table, dataset.images
     twins = images[images.duplicated("copy_group", keep=False)].groupby("copy_group", sort=False)
     copies = twins["image"].agg(list)
-    counts = pd.crosstab(table["label"], table["split"]).reindex(columns=list(PARTS), fill_value=0)
+    counts = pd.crosstab(table["label"], table["split"]).reindex(columns=list(SPLITS), fill_value=0)
     return Audit(
         balance=counts.to_dict("index"),
         patients=len(_patients(dataset)),

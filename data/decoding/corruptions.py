@@ -13,12 +13,12 @@ STRENGTHS = {
     "contrast": (0.7, 0.45, 0.25),  # factor
     "jpeg": (50, 20, 8),  # quality
 }
-SHIFTS = [f"{kind}-{level}" for kind in STRENGTHS for level in (1, 2, 3)]
+CORRUPTIONS = [f"{kind}-{level}" for kind in STRENGTHS for level in (1, 2, 3)]
 
 
-def shifted(pixels: np.ndarray, shift: str) -> np.ndarray:
-    """One uint8 image, size × size × channels, under a shift such as `blur-2`."""
-    kind, _, level = shift.partition("-")
+def corrupted(pixels: np.ndarray, corruption: str) -> np.ndarray:
+    """One uint8 image, size × size × channels, under a corruption such as `blur-2`."""
+    kind, _, level = corruption.partition("-")
     strength = STRENGTHS[kind][int(level) - 1]
     grey = (pixels == pixels[:, :, :1]).all()
     values = pixels[:, :, 0] if grey else pixels

@@ -9,7 +9,7 @@ import numpy as np
 from uqsweep.data.errors import InputError
 from uqsweep.data.reading.archives import open_archive, refusing_damage
 from uqsweep.data.reading.files import stamp_of
-from uqsweep.data.reading.listing import Entry, Listing, check_count, part_named
+from uqsweep.data.reading.listing import Entry, Listing, check_count, split_named
 
 # An array is unpacked whole.
 MAX_UNPACKED_BYTES = 20 * 10**9
@@ -30,7 +30,7 @@ def list_npz(file: Path) -> Listing:
 
     keys = sorted(key for key in arrays if key.endswith("images"))
     labels = {key: _labels(load(key.removesuffix("images") + "labels"), file) for key in keys}
-    if not keys or (len(keys) > 1 and not all(map(part_named, keys))):
+    if not keys or (len(keys) > 1 and not all(map(split_named, keys))):
         raise InputError(
             f"{file} holds {', '.join(arrays.files[:20])}. It needs images and labels, or "
             "train_images, train_labels and likewise for val and test."
@@ -47,7 +47,7 @@ def list_npz(file: Path) -> Listing:
             return images(key)[int(row)]
 
     entries = [
-        Entry(f"{key}/{row:06d}", label, part_named(key))
+        Entry(f"{key}/{row:06d}", label, split_named(key))
         for key in keys
         for row, label in enumerate(labels[key])
     ]

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 
-from uqsweep.data.reading.listing import part_named
+from uqsweep.data.reading.listing import split_named
 
 _ID = "(id|no|nr|num|number|code)?"
 _PERSON = "(patient|subject|participant|person)"
@@ -63,6 +63,6 @@ class SplitFinder:
 def _is_split(counts: Counter[str]) -> bool:
     """A typo or an unknown part must not hide the split: reading its row then refuses it."""
     values = set(counts) - {""}
-    parts = set(map(part_named, values)) - {""}
-    mostly_parts = sum(counts[v] if part_named(v) else -counts[v] for v in values) > 0
+    parts = set(map(split_named, values)) - {""}
+    mostly_parts = sum(counts[v] if split_named(v) else -counts[v] for v in values) > 0
     return mostly_parts and (len(parts) > 1 or (parts == {"train"} and len(values) > 1))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uqsweep.data.errors import InputError
 from uqsweep.data.reading.files import image_files, read_file, stamp_of
-from uqsweep.data.reading.listing import Entry, Listing, part_named
+from uqsweep.data.reading.listing import Entry, Listing, split_named
 
 _MASK_FOLDERS = {"mask", "masks"}
 
@@ -32,7 +32,7 @@ def entries_from_names(names: list[str]) -> tuple[list[Entry], list[str]]:
     ):
         depth += 1
     folders = sorted({path[depth] for path in paths if len(path) > depth + 1})
-    parts = {folder: part_named(folder) for folder in folders}
+    parts = {folder: split_named(folder) for folder in folders}
     # One such name may be a class, as in `car/` and `train/`, unless it holds classes itself.
     has_split = len(set(parts.values()) - {""}) > 1 or any(
         len(path) > depth + 2 and parts[path[depth]] and path[depth + 1] != "images"
@@ -71,13 +71,13 @@ def _wrapped_parts(paths: list[list[str]], depth: int) -> set[str]:
     return {
         folder
         for folder, (only, *more) in inside.items()
-        if folder in deep and not more and (part_named(only) or only.lower() == "images")
+        if folder in deep and not more and (split_named(only) or only.lower() == "images")
     }
 
 
 def _with_inner_parts(entries: list[Entry], folders: list[str]) -> list[Entry]:
     """Honour a split that is laid out as `class/part/file`. Images outside it are for training."""
-    split = [e._replace(part=part_named(name)) for e, name in zip(entries, folders, strict=True)]
+    split = [e._replace(part=split_named(name)) for e, name in zip(entries, folders, strict=True)]
     in_parts = [entry.label for entry in split if entry.part]
     every_class = set(in_parts) == {entry.label for entry in entries}
     return split if every_class or len(in_parts) > len(entries) / 2 else entries

@@ -11,10 +11,10 @@ import numpy as np
 
 from uqsweep.data.errors import InputError
 
-PARTS = ("train", "validation", "calibration", "test")
+SPLITS = ("train", "validation", "calibration", "test")
 MAX_IMAGES = 1_000_000
 MAX_FILE_BYTES = 1_000_000_000
-_PART_SPELLINGS = {
+_SPLIT_SPELLINGS = {
     "train": "train|training",
     "validation": "val|valid|validate|validation|dev",
     "calibration": "cal|calib|calibration",
@@ -48,10 +48,10 @@ class ReadOptions:
 
 
 @lru_cache(maxsize=1000)
-def part_named(name: str) -> str:
+def split_named(name: str) -> str:
     """The part that names such as `Training`, `val` or `seg_test` mean, or an empty string."""
     words = re.split(r"[\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    for part, spellings in _PART_SPELLINGS.items():
+    for part, spellings in _SPLIT_SPELLINGS.items():
         if any(re.fullmatch(f"({spellings})(data)?(set|images|imgs)?", word) for word in words):
             return part
     return ""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from uqsweep.data.errors import InputError
 from uqsweep.data.reading.files import image_files, read_file, stamp_of
-from uqsweep.data.reading.listing import Entry, Listing, ReadOptions, part_named
+from uqsweep.data.reading.listing import Entry, Listing, ReadOptions, split_named
 from uqsweep.data.reading.sheets import read_sheet
 
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
@@ -21,7 +21,7 @@ def list_manifest(file: Path, options: ReadOptions) -> Listing:
     unusable = []
     for line, cells in sheet.rows:
         name, part = cells["image"], cells.get("part", "")
-        if part and not part_named(part):
+        if part and not split_named(part):
             raise InputError(
                 f"Line {line} of {file} has the split '{part}'. Use train, validation, calibration "
                 f"or test, or remove the column {sheet.columns['part']}."
@@ -35,7 +35,7 @@ def list_manifest(file: Path, options: ReadOptions) -> Listing:
         else:
             # Two hospitals may both have a patient 1; joining them only makes the split safer.
             patient, site = cells.get("patient", ""), cells.get("site", "")
-            entry = Entry(found[0], cells["label"], part_named(part), patient, site)
+            entry = Entry(found[0], cells["label"], split_named(part), patient, site)
             if entries.setdefault(entry.image, entry) != entry:
                 raise InputError(
                     f"Line {line} of {file} lists {name} again, with other values. Keep one row."

@@ -7,9 +7,9 @@ import pandas as pd
 
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError, listed
-from uqsweep.data.reading.listing import PARTS
+from uqsweep.data.reading.listing import SPLITS
 
-SHARES = dict(zip(PARTS, (0.65, 0.10, 0.10, 0.15), strict=True))
+SHARES = dict(zip(SPLITS, (0.65, 0.10, 0.10, 0.15), strict=True))
 LEFT_OUT = "left out"
 
 
@@ -22,16 +22,16 @@ def split_images(table: pd.DataFrame) -> list[str]:
     images, labels, groups, given = (table[c].tolist() for c in ("image", "label", "group", "part"))
     latest: dict[str, int] = defaultdict(int)
     for group, part in zip(groups, given, strict=True):
-        latest[group] = max(latest[group], PARTS.index(part or "train"))
+        latest[group] = max(latest[group], SPLITS.index(part or "train"))
     split = [
-        (part or "train") if (part or "train") == PARTS[latest[group]] else LEFT_OUT
+        (part or "train") if (part or "train") == SPLITS[latest[group]] else LEFT_OUT
         for group, part in zip(groups, given, strict=True)
     ]
     free: dict[str, list[int]] = defaultdict(list)
     for row in sorted(range(len(split)), key=images.__getitem__):
         if split[row] == "train":
             free[groups[row]].append(row)
-    shares = {part: SHARES[part] for part in PARTS if part == "train" or part not in split}
+    shares = {part: SHARES[part] for part in SPLITS if part == "train" or part not in split}
     counts = {group: Counter(labels[row] for row in rows) for group, rows in free.items()}
     # One group for each carved part, and two to train on.
     _require_groups(counts, set(labels), least=len(shares) + 1)

@@ -5,7 +5,7 @@ from uqsweep.methods.core.draws import Diverged, Draw
 from uqsweep.methods.core.method import Method, Parent
 from uqsweep.methods.core.parts import Parts
 from uqsweep.methods.core.registry import register
-from uqsweep.methods.core.settings import searchable
+from uqsweep.methods.core.settings import searchable, setting
 from uqsweep.methods.core.state import State
 
 __all__ = [
@@ -18,4 +18,5 @@ __all__ = [
     "State",
     "register",
     "searchable",
+    "setting",
 ]

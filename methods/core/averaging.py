@@ -12,7 +12,7 @@ from torch import Tensor
 from uqsweep.methods.core.draws import Diverged, Draw
 from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.images import Images, Inputs
-from uqsweep.methods.networks.precision import rounded_convolutions
+from uqsweep.methods.networks.precision import tf32_convolutions
 
 _TRACED_IMAGES = 256
 _MOST_ROWS_AT_ONCE = 2**22  # draws × images
@@ -41,7 +41,7 @@ def average(draws: Iterable[Draw], images: Inputs) -> Prediction:
     mixture = entropy = torch.zeros((), dtype=torch.float64)
     chains = defaultdict(list)
     traced = np.unique(np.linspace(0, len(images) - 1, _TRACED_IMAGES).astype(int))
-    with rounded_convolutions(False):
+    with tf32_convolutions(False):
         for draw, outputs in _evaluated(draws, images):
             probabilities = _probabilities(draw, outputs, len(images))
             mixture = mixture + draw.weight * probabilities

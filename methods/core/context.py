@@ -15,14 +15,14 @@ from uqsweep.methods.core.parts import Parts
 from uqsweep.methods.core.randomness import derived_seed
 from uqsweep.methods.core.state import State, on_device
 from uqsweep.methods.networks.images import Images
-from uqsweep.methods.networks.network import Network, Problem, build_network
+from uqsweep.methods.networks.network import ModelSpec, Network, build_network
 
 Curve = list[dict[str, float]]
 # No classifier that still learns has a loss near this many nats.
 _DIVERGED_LOSS = 1e4
 
 
-class Shelf(Protocol):
+class FitStorage(Protocol):
     """Where one fit keeps its files."""
 
     def write(self, name: str, content: bytes) -> str:
@@ -38,13 +38,13 @@ class Shelf(Protocol):
 
 @dataclass
 class Context:
-    problem: Problem
+    problem: ModelSpec
     train: Images
     validation: Images
     parents: Sequence[State]
     seed: int
     device: torch.device
-    shelf: Shelf
+    storage: FitStorage
     files: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     curve: Curve = field(default_factory=list)
@@ -53,7 +53,7 @@ class Context:
         """A network at its random or pretrained start, normalised by the training images."""
         network = build_network(self.problem, self.device)
         if self.problem.pretrained:
-            network.body.load_state_dict(self.shelf.pretrained_weights(self.problem.pretrained))
+            network.body.load_state_dict(self.storage.pretrained_weights(self.problem.pretrained))
         network.normalise_like(self.train)
         return network
 
@@ -68,7 +68,7 @@ class Context:
         saved between epochs and restored after an interruption.
         """
         start = 0
-        if checkpoint := self.shelf.load_checkpoint():
+        if checkpoint := self.storage.load_checkpoint():
             start, self.files, self.curve = (checkpoint[k] for k in ("epoch", "files", "curve"))
             for name, thing in stateful.items():
                 if isinstance(thing, Tensor):
@@ -79,12 +79,12 @@ class Context:
         for epoch in range(start, count):
             torch.manual_seed(derived_seed(self.seed, "epoch", epoch))
             yield epoch
-            if self.shelf.checkpoint_due():
+            if self.storage.checkpoint_due():
                 state = {
                     name: thing.detach() if isinstance(thing, Tensor) else thing.state_dict()
                     for name, thing in stateful.items()
                 }
-                self.shelf.save_checkpoint(
+                self.storage.save_checkpoint(
                     {"epoch": epoch + 1, "files": self.files, "curve": self.curve, "state": state}
                 )
         torch.manual_seed(derived_seed(self.seed, "after the epochs"))
@@ -94,29 +94,29 @@ class Context:
 
         For fits that have no `epochs`.
         """
-        if checkpoint := self.shelf.load_checkpoint():
+        if checkpoint := self.storage.load_checkpoint():
             self.files, self.notes = checkpoint["files"], checkpoint["notes"]
             return
         for name, part in compute().items():
             self.keep(name, part)
-        self.shelf.save_checkpoint({"files": self.files, "notes": self.notes})
+        self.storage.save_checkpoint({"files": self.files, "notes": self.notes})
 
-    def report(self, **figures: float) -> None:
-        """Record one epoch's figures. Fails the fit if they show that it diverged."""
+    def report(self, **metrics: float) -> None:
+        """Record one epoch's metrics. Fails the fit if they show that it diverged."""
         epoch = len(self.curve) + 1
-        for name, value in figures.items():
+        for name, value in metrics.items():
             if not math.isfinite(value) or (name == "train_nll" and value > _DIVERGED_LOSS):
                 raise Diverged(f"{name} was {value:.3g} in epoch {epoch}; lower the step size")
-        self.curve.append({"epoch": epoch, **{k: float(v) for k, v in figures.items()}})
-        self.shelf.report(self.curve)
+        self.curve.append({"epoch": epoch, **{k: float(v) for k, v in metrics.items()}})
+        self.storage.report(self.curve)
 
     def keep(self, name: str, part: Any) -> None:
         """Store a part now, as it is now, instead of holding it until `fit` returns."""
         suffix, content = parts.encode(part)
-        self.files[name] = self.shelf.write(f"{name}.{suffix}", content)
+        self.files[name] = self.storage.write(f"{name}.{suffix}", content)
 
     def kept(self, name: str) -> Any:
-        return on_device(parts.StoredParts(self.files, self.shelf.read)[name], self.device)
+        return on_device(parts.StoredParts(self.files, self.storage.read)[name], self.device)
 
     def note(self, restriction: str) -> None:
         """Declare a departure from the published method. It appears in the trial's row."""

@@ -12,7 +12,7 @@ from uqsweep.methods.core.draws import Draw
 from uqsweep.methods.core.parts import Parts, StoredParts
 from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.images import Images, Inputs
-from uqsweep.methods.networks.precision import rounded_convolutions
+from uqsweep.methods.networks.precision import tf32_convolutions
 
 
 class Parent(NamedTuple):
@@ -63,9 +63,9 @@ class Method(ABC):
 
 def run_fit(method: Method, context: Context) -> State:
     torch.manual_seed(context.seed)
-    with rounded_convolutions(False):
+    with tf32_convolutions(False):
         learned = method.fit(context)
     for name, part in learned.items():
         context.keep(name, part)
-    stored = StoredParts(context.files, context.shelf.read)
+    stored = StoredParts(context.files, context.storage.read)
     return State(method, context.problem, stored, context.parents, context.device)

@@ -1,22 +1,38 @@
-"""How a method declares its settings."""
+"""How a method declares its settings, and which of them identify a result."""
 
-from dataclasses import field
-from typing import Annotated, NamedTuple, TypeVar
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import Field
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Number = TypeVar("Number", int, float)
+Value = TypeVar("Value")
+_ALWAYS_THERE: Any = object()
 
 
 class SearchRange(NamedTuple):
+    """The values that a search may try; with `log`, evenly spread over their logarithm."""
+
     low: float
     high: float
     log: bool
 
 
+def setting(default: Value, description: str, *, earlier: Value = _ALWAYS_THERE) -> Value:
+    """A setting with its meaning and unit, which `orchestrate methods` prints.
+
+    A setting that is added after a release needs `earlier`: the value that gives the behaviour
+    from before it existed. At that value it is left out of keys, so stored results stay valid.
+    """
+    added = {} if earlier is _ALWAYS_THERE else {"earlier": earlier}
+    return dataclasses.field(default=default, metadata={"description": description, **added})
+
+
 def searchable(
     default: Number,
+    description: str = "",
     *,
     log: tuple[Number, Number] | None = None,
     linear: tuple[Number, Number] | None = None,
@@ -25,4 +41,21 @@ def searchable(
     bounds = log or linear
     if bounds is None or not bounds[0] <= default <= bounds[1]:
         raise ValueError(f"searchable({default}) needs a log= or linear= range that holds it")
-    return field(default=default, metadata={"search": SearchRange(*bounds, log is not None)})
+    search = SearchRange(*bounds, log is not None)
+    return dataclasses.field(
+        default=default, metadata={"description": description, "search": search}
+    )
+
+
+def earlier_values(cls: Any) -> dict[str, Any]:
+    """For each field that a dataclass gained after a release, the value that it had before."""
+    fields = dataclasses.fields(cls)
+    return {
+        field.name: field.metadata["earlier"] for field in fields if "earlier" in field.metadata
+    }
+
+
+def identifying(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values to hash: all but those of later fields that still give the earlier behaviour."""
+    earlier = earlier_values(cls)
+    return {k: v for k, v in values.items() if k not in earlier or v != earlier[k]}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from uqsweep.methods.core.draws import Draw
 from uqsweep.methods.networks.images import Images, Inputs
-from uqsweep.methods.networks.network import Network, Problem, build_network
+from uqsweep.methods.networks.network import ModelSpec, Network, build_network
 
 
 class Predictor(Protocol):
@@ -29,7 +29,7 @@ class State:
     """`state[name]` loads a part that `fit` returned or kept, with its tensors on `device`."""
 
     method: Predictor
-    problem: Problem
+    problem: ModelSpec
     parts: Mapping[str, Any]
     parents: Sequence["State"]
     device: torch.device

@@ -100,7 +100,7 @@ class FeatureRows:
 Inputs = Images | FeatureRows
 
 
-def randomly_shifted(images: Tensor, fraction: float) -> Tensor:
+def randomly_translated(images: Tensor, fraction: float) -> Tensor:
     """Move each image by up to `fraction` of its side, repeating the edge."""
     count, _, side, _ = images.shape
     reach = round(side * fraction)

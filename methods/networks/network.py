@@ -12,7 +12,7 @@ from uqsweep.methods.networks.images import Images
 
 
 @dataclass(frozen=True)
-class Problem:
+class ModelSpec:
     """All that a network's shape and starting point depend on."""
 
     arch: str
@@ -32,7 +32,7 @@ class Network(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: ModelSpec) -> None:
         super().__init__()
         arch = architecture(problem.arch)
         self.body_channels = 3 if arch.rgb_only else problem.channels
@@ -69,7 +69,7 @@ class Network(nn.Module):
 
 
 def build_network(
-    problem: Problem, device: torch.device, weights: Mapping[str, Tensor] | None = None
+    problem: ModelSpec, device: torch.device, weights: Mapping[str, Tensor] | None = None
 ) -> Network:
     """A network in evaluation mode."""
     network = Network(problem)
@@ -83,7 +83,7 @@ def dropout_layers(module: nn.Module) -> list[nn.Dropout | nn.Dropout2d]:
     return [layer for layer in module.modules() if isinstance(layer, kinds) and layer.p > 0]
 
 
-def count_weights(problem: Problem) -> int:
+def count_weights(problem: ModelSpec) -> int:
     """The network's size, found without allocating it. Refuses an input that it cannot take."""
     if (outline := architecture(problem.arch).outline) is None:
         return traced_weights(problem)
@@ -93,7 +93,7 @@ def count_weights(problem: Problem) -> int:
     return weights + (width + 1) * problem.classes
 
 
-def traced_weights(problem: Problem) -> int:
+def traced_weights(problem: ModelSpec) -> int:
     def count(size: int) -> int:
         with torch.device("meta"):
             return sum(p.numel() for p in Network(replace(problem, size=size)).parameters())
@@ -114,7 +114,7 @@ def traced_weights(problem: Problem) -> int:
         raise _too_small(problem, least) from None
 
 
-def _too_small(problem: Problem, least: int) -> InputError:
+def _too_small(problem: ModelSpec, least: int) -> InputError:
     return InputError(
         f"{problem.arch} cannot take {problem.size}×{problem.size} images. The least size that "
         f"works is {least}: pass --set image_size={least} or more."

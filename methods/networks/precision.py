@@ -10,7 +10,7 @@ from uqsweep.methods.networks.network import Network
 
 
 @contextmanager
-def rounded_convolutions(allowed: bool) -> Iterator[None]:
+def tf32_convolutions(allowed: bool) -> Iterator[None]:
     """cuDNN rounds convolutions to 10 bits by default, which makes results depend on the batch."""
     before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, allowed
     try:

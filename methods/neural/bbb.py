@@ -73,7 +73,7 @@ class BayesByBackprop(Method):
             optimizer,
             epochs=self.epochs,
             batch_size=self.batch_size,
-            shift=self.shift,
+            translation=self.shift,
             lr_at=lambda step: self.lr * cosine_decay(step / steps),
             forward=forward,
             penalty=lambda: kl_weight * self.kl(mean, softplus(rho)) / len(context.train),

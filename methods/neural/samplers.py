@@ -79,7 +79,7 @@ class Sampler(Method):
             chain,
             epochs=self.epochs,
             batch_size=self.batch_size,
-            shift=self.shift,
+            translation=self.shift,
             lr_at=lr_at,
             dropout=False,
         ):

@@ -39,7 +39,7 @@ class Sgd(Method):
             optimizer,
             epochs=self.epochs,
             batch_size=self.batch_size,
-            shift=self.shift,
+            translation=self.shift,
             lr_at=one_cycle(self.lr * context.problem.lr_scale, steps),
             forward=in_mixed_precision(network, context.device),
         ):

@@ -67,7 +67,7 @@ class Swag(Method):
             optimizer,
             epochs=self.epochs,
             batch_size=self.batch_size,
-            shift=self.shift,
+            translation=self.shift,
             forward=in_mixed_precision(network, context.device),
             mean=mean,
             squares=squares,

@@ -16,8 +16,8 @@ from uqsweep.methods.core.parts import StoredParts
 from uqsweep.methods.core.registry import create, settings_of
 from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.images import Images
-from uqsweep.methods.networks.network import Problem
-from uqsweep.methods.testing.local import LocalFits, MemoryShelf
+from uqsweep.methods.networks.network import ModelSpec
+from uqsweep.methods.testing.local import LocalFits, MemoryStorage
 
 _CLASSES = 3
 _QUICK_PARENTS: dict[str, dict[str, Any]] = {
@@ -35,7 +35,7 @@ def check_method(
         toy_images(count, seed) for seed, count in enumerate((192, 48, 48))
     )
     settings = {**_QUICK_PARENTS, **(parent_settings or {})}
-    fits = LocalFits(Problem("small", _CLASSES, 1, 16), train, validation, settings)
+    fits = LocalFits(ModelSpec("small", _CLASSES, 1, 16), train, validation, settings)
     state = run_fit(method, fits.context(method))
     trial = _Trial(method, fits, state, unseen, predict(state, unseen).probabilities)
     for problem in itertools.chain.from_iterable(check(trial) for check in _CHECKS):
@@ -121,7 +121,7 @@ class _Interrupted(BaseException):
 
 
 @dataclass
-class _FragileShelf(MemoryShelf):
+class _InterruptingStorage(MemoryStorage):
     """Dies once, after the work of an epoch and before that epoch's checkpoint."""
 
     dies_in_epoch: int = 0
@@ -136,11 +136,11 @@ class _FragileShelf(MemoryShelf):
 
 
 def _resumes_exactly(trial: _Trial) -> Iterator[str]:
-    shelf = _FragileShelf(dies_in_epoch=max(2, getattr(trial.method, "epochs", 0)))
+    storage = _InterruptingStorage(dies_in_epoch=max(2, getattr(trial.method, "epochs", 0)))
     try:
-        run_fit(trial.method, replace(trial.fits.context(trial.method), shelf=shelf))
+        run_fit(trial.method, replace(trial.fits.context(trial.method), storage=storage))
     except _Interrupted:
-        resumed = run_fit(trial.method, replace(trial.fits.context(trial.method), shelf=shelf))
+        resumed = run_fit(trial.method, replace(trial.fits.context(trial.method), storage=storage))
         if not trial.is_repeated_by(resumed):
             yield "an interrupted fit ends differently; pass all the loop changes to context.epochs"
 

@@ -15,11 +15,11 @@ from uqsweep.methods.core.method import Method, run_fit
 from uqsweep.methods.core.registry import create
 from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.images import Images
-from uqsweep.methods.networks.network import Problem
+from uqsweep.methods.networks.network import ModelSpec
 
 
 @dataclass
-class MemoryShelf:
+class MemoryStorage:
     files: dict[str, bytes] = field(default_factory=dict)
     checkpoint: dict[str, Any] | None = None
 
@@ -50,7 +50,7 @@ class MemoryShelf:
 class LocalFits:
     """Fits on one problem that share their parents, with the seeds a sweep would give them."""
 
-    problem: Problem
+    problem: ModelSpec
     train: Images
     validation: Images
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -78,5 +78,5 @@ class LocalFits:
         train = self.train if rows is None else self.train.subset(rows)
         seed = fit_seed(self.seed, member, getattr(method, "name", ""))
         return Context(
-            self.problem, train, self.validation, parents, seed, self.device, MemoryShelf()
+            self.problem, train, self.validation, parents, seed, self.device, MemoryStorage()
         )

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from uqsweep.methods.core.context import Context
-from uqsweep.methods.networks.images import randomly_shifted
-from uqsweep.methods.networks.precision import rounded_convolutions
+from uqsweep.methods.networks.images import randomly_translated
+from uqsweep.methods.networks.precision import tf32_convolutions
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -21,7 +21,7 @@ def train(
     *,
     epochs: int,
     batch_size: int,
-    shift: float,
+    translation: float,
     lr_at: Callable[[int], float] | None = None,
     forward: Forward | None = None,
     penalty: Callable[[], Tensor] | None = None,
@@ -43,13 +43,13 @@ def train(
                 for group in optimizer.param_groups:
                     group["lr"] = lr_at(step) * group.get("lr_factor", 1.0)
             optimizer.zero_grad()
-            with rounded_convolutions(True):
-                nll = context.nll(forward(randomly_shifted(batch, shift)), labels)
+            with tf32_convolutions(True):
+                nll = context.nll(forward(randomly_translated(batch, translation)), labels)
                 (nll + penalty() if penalty else nll).backward()
             optimizer.step()
             total += nll.detach()
         network.eval()
-        context.report(train_nll=total.item() / steps, **validation_figures(context, forward))
+        context.report(train_nll=total.item() / steps, **validation_metrics(context, forward))
         yield epoch
 
 
@@ -65,7 +65,7 @@ def batch_norms(network: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
 
 
 @torch.no_grad()
-def validation_figures(context: Context, forward: Forward) -> dict[str, float]:
+def validation_metrics(context: Context, forward: Forward) -> dict[str, float]:
     outputs = torch.cat([forward(images) for images, _ in context.validation.batches()])
     labels = context.validation.labels
     return {

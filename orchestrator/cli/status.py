@@ -22,11 +22,11 @@ def status_command(path: Path) -> None:
         say(f"Running on {remote if on_cluster else 'this machine'}: {status or 'starting'}")
         for line in status.running if status else []:
             say(f"  {line}")
-    elif run.manifest.complete:
+    elif run.index.complete:
         say("Finished.")
     else:
         say("Stopped before the end. Repeat the sweep's command to resume.")
-    results = results_table(run.manifest)
+    results = results_table(run.index)
     say(f"{(results['status'] == 'ok').sum():,} rows of results so far.")
     for table in caveat_tables(results):
         if table.name == "failures":

@@ -76,7 +76,7 @@ def sweep_command(
         return INTERRUPTED
     if status in (0, 1):
         # A driver that crashes on a cluster exits with 1 too, and has written no report.
-        if (out / "run.json").exists() and (run := RunFolder(out)).manifest.complete:
+        if (out / "run.json").exists() and (run := RunFolder(out)).index.complete:
             print_report(run)
         else:
             say("The sweep ended early, with the error above. Repeat the command to resume.")

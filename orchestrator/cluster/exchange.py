@@ -8,7 +8,7 @@ from uqsweep.orchestrator.storage.store import Store
 def upload_folder(folder: Path, store: Store, name: str) -> None:
     there = store.sizes_under(name)
     files = (file for file in folder.rglob("*") if file.is_file() and not _is_transient(file.name))
-    # The manifest goes last, so that it never names a file that has not arrived.
+    # The index goes last, so that it never names a file that has not arrived.
     for file in sorted(files, key=lambda file: file.name == "run.json"):
         relative = file.relative_to(folder).as_posix()
         if not _is_unchanged(relative, file, there.get(relative)):

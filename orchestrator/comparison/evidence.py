@@ -18,7 +18,7 @@ from uqsweep.orchestrator.comparison.statistics import (
 from uqsweep.orchestrator.planning.trial_id import is_scaled, scaled_variant, unscaled_variant
 from uqsweep.orchestrator.scoring import metrics
 from uqsweep.orchestrator.scoring.predicted import Predicted, Scored
-from uqsweep.orchestrator.scoring.uncertainty import uncertainty_figures
+from uqsweep.orchestrator.scoring.uncertainty import uncertainty_metrics
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
 
@@ -52,8 +52,8 @@ class Record:
     """One candidate's finished seeds."""
 
     trials: list[TrialResult]
-    replicates: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # part, metric
-    figures: dict[str, float] = field(default_factory=dict)  # means over the seeds
+    replicates: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # split, metric
+    means: dict[str, float] = field(default_factory=dict)  # means over the seeds
 
     def detail(self, name: str) -> float:
         return float(np.mean([trial.details[name] for trial in self.trials]))
@@ -72,7 +72,7 @@ class Evidence:
         self.run, self.task, self.test_set = run, task, test_set
         self.classes: list[str] = []
         trials, self._failed = defaultdict(list), set()
-        for trial in sorted(run.manifest.trials.values(), key=lambda trial: trial.id):
+        for trial in sorted(run.index.trials.values(), key=lambda trial: trial.id):
             if (trial.id.task, trial.id.test_set) == (task, test_set):
                 candidate = Candidate(trial.id.method, trial.id.variant, trial.id.arch)
                 if trial.status == "ok":
@@ -88,12 +88,12 @@ class Evidence:
     def unscaled(self) -> list[Candidate]:
         return [candidate for candidate in self.records if not candidate.is_scaled]
 
-    def has(self, metric: str, part: str = "test") -> bool:
-        return any((part, metric) in record.replicates for record in self.records.values())
+    def has(self, metric: str, split: str = "test") -> bool:
+        return any((split, metric) in record.replicates for record in self.records.values())
 
-    def estimate(self, candidate: Candidate, metric: str, part: str = "test") -> Estimate:
-        replicates = self.records[candidate].replicates[part, metric]
-        return Estimate.of(replicates, self._bootstraps[part, metric == "ood_auroc"].groups)
+    def estimate(self, candidate: Candidate, metric: str, split: str = "test") -> Estimate:
+        replicates = self.records[candidate].replicates[split, metric]
+        return Estimate.of(replicates, self._bootstraps[split, metric == "ood_auroc"].groups)
 
     def interval(self, candidate: Candidate, metric: str) -> tuple[float, float, float]:
         found = self.estimate(candidate, metric)
@@ -103,15 +103,15 @@ class Evidence:
         low, high = found.value - found.half_width, found.value + found.half_width
         return found.value, max(low, 0.0), min(high, top)
 
-    def difference(self, a: Candidate, b: Candidate, metric: str, part: str = "test") -> Estimate:
+    def difference(self, a: Candidate, b: Candidate, metric: str, split: str = "test") -> Estimate:
         """a minus b, on the same images and, where they have some in common, the same seeds."""
         first, second = (
-            dict(zip((t.id.seed for t in r.trials), r.replicates[part, metric], strict=True))
+            dict(zip((t.id.seed for t in r.trials), r.replicates[split, metric], strict=True))
             for r in (self.records[a], self.records[b])
         )
         paired = [first[seed] - second[seed] for seed in first if seed in second]
         unpaired = [np.mean([*first.values()], 0) - np.mean([*second.values()], 0)]
-        groups = self._bootstraps[part, metric == "ood_auroc"].groups
+        groups = self._bootstraps[split, metric == "ood_auroc"].groups
         return Estimate.of(np.array(paired or unpaired), groups)
 
     def ranked(self, metric: str, among: Iterable[Candidate] | None = None) -> list[Candidate]:
@@ -140,31 +140,35 @@ class Evidence:
 
     def pooled(self, candidate: Candidate) -> Scored:
         """The test predictions of all its seeds, one after another."""
-        parts = [Predicted.read(self.run, t).part("test") for t in self.records[candidate].trials]
+        parts = [
+            Predicted.read(self.run, t).in_split("test") for t in self.records[candidate].trials
+        ]
         return Scored(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _read(self, trials: list[TrialResult]) -> Record:
-        replicates, figures = defaultdict(list), defaultdict(list)
+        replicates, by_seed = defaultdict(list), defaultdict(list)
         for trial in trials:
             predicted = Predicted.read(self.run, trial)
             self.classes = predicted.classes
-            for part in ("validation", "test"):
-                for metric, values in self._resampled(trial, predicted.part(part), part).items():
-                    replicates[part, metric].append(values)
-            for name, value in uncertainty_figures(predicted, self.task).items():
-                figures[name].append(value)
-        means = {name: float(np.mean(values)) for name, values in figures.items()}
+            for split in ("validation", "test"):
+                for metric, values in self._resampled(
+                    trial, predicted.in_split(split), split
+                ).items():
+                    replicates[split, metric].append(values)
+            for name, value in uncertainty_metrics(predicted, self.task).items():
+                by_seed[name].append(value)
+        means = {name: float(np.mean(values)) for name, values in by_seed.items()}
         return Record(trials, {key: np.array(rows) for key, rows in replicates.items()}, means)
 
-    def _resampled(self, trial: TrialResult, scored: Scored, part: str) -> dict[str, np.ndarray]:
+    def _resampled(self, trial: TrialResult, scored: Scored, split: str) -> dict[str, np.ndarray]:
         unseen = scored.labels < 0
 
         def bootstrap(with_unseen: bool) -> Bootstrap:
-            if (part, with_unseen) not in self._bootstraps:
+            if (split, with_unseen) not in self._bootstraps:
                 table = self.run.predictions(trial)
-                images = table.loc[table["split"] == part, "image"][with_unseen | ~unseen]
-                self._bootstraps[part, with_unseen] = Bootstrap(self._groups[images].to_numpy())
-            return self._bootstraps[part, with_unseen]
+                images = table.loc[table["split"] == split, "image"][with_unseen | ~unseen]
+                self._bootstraps[split, with_unseen] = Bootstrap(self._groups[images].to_numpy())
+            return self._bootstraps[split, with_unseen]
 
         found = {}
         if unseen.any() and not unseen.all():

@@ -37,13 +37,13 @@ class Recommendation:
         shown = dict.fromkeys(
             [self.metric, *(() if evidence.task == "ood" else ("accuracy", "nll"))]
         )
-        figures = "; ".join(
+        scores = "; ".join(
             f"{METRIC_NAMES[m]} {interval_text(evidence, self.choice, m)}" for m in shown
         )
         caveat = " With one seed, the intervals do not cover training variance."
         return (
             f"Use {self.choice} for the {evidence.task} task. {_explained(self.choice, record)} "
-            f"{why}. On test images, with 95% intervals: {figures}. It trains in "
+            f"{why}. On test images, with 95% intervals: {scores}. It trains in "
             f"{duration_text(record.detail('fit_seconds'))} and predicts an image in "
             f"{record.predict_ms:.2g} ms." + (caveat if len(record.trials) < 2 else "")
         )
@@ -87,7 +87,7 @@ def recommend(
 def evidence_for(run: RunFolder, priority: str, task: str | None) -> Evidence:
     if priority not in PRIORITIES:
         raise unknown("priority", priority, PRIORITIES)
-    finished = {trial.id.task for trial in run.manifest.finished}
+    finished = {trial.id.task for trial in run.index.finished}
     usual = "binary" if finished and "multiclass" not in finished else "multiclass"
     if task not in (None, "multiclass", "binary"):
         raise unknown("task", str(task), ["multiclass", "binary"])

@@ -26,7 +26,7 @@ def model_card(run: RunFolder, trial: TrialResult, model: Description, record: R
     ]
     facts = [
         f"Classes: {', '.join(model.classes)}",
-        f"Data: {run.manifest.shared['the data']}",
+        f"Data: {run.index.shared['the data']}",
         f"Input: any size, resized to {size}×{size}, in {tone}",
         f"Settings: {', '.join(f'{key}={value}' for key, value in record.settings.items())}",
         f"Temperature: {model.temperature:.3f}" if model.temperature else "No temperature scaling",
@@ -44,7 +44,7 @@ def model_card(run: RunFolder, trial: TrialResult, model: Description, record: R
 
 def _test_figures(run: RunFolder, trial: TrialResult, model: Description) -> list[str]:
     table, groups = run.predictions(trial), run.groups().query("test_set == 'test'")
-    probabilities, labels = Predicted.read(run, trial).part("test")
+    probabilities, labels = Predicted.read(run, trial).in_split("test")
     images = table.loc[table["split"] == "test", "image"]
     bootstrap = Bootstrap(groups.set_index("image")["group"][images].to_numpy())
     correct = metrics.decide(probabilities, 0.5 if model.task == "binary" else None) == labels

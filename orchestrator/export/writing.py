@@ -64,11 +64,11 @@ def export_trial(
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} already exists. Pass a new or empty --out.")
     predicted = Predicted.read(run, trial)
-    probabilities, labels = predicted.part("calibration")
+    probabilities, labels = predicted.in_split("calibration")
     correct = probabilities.argmax(1) == labels
     cutoffs = conformal_cutoffs(probabilities, labels, promises.coverage, promises.per_class)
     description = Description(
-        decoder=run.manifest.decoder,
+        decoder=run.index.decoder,
         task=trial.id.task,
         classes=predicted.classes,
         fit=trial.fit,

@@ -12,7 +12,7 @@ from uqsweep.data.decoding.decode import RESIZE_VERSION
 from uqsweep.data.digest import digest
 from uqsweep.methods.core.method import Method
 from uqsweep.methods.networks.architectures import PIXELS
-from uqsweep.methods.networks.network import Problem
+from uqsweep.methods.networks.network import ModelSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class ImageSet:
     labels: np.ndarray
     groups: np.ndarray
     source: str  # the array's key
-    shift: str = ""
+    corruption: str = ""
 
     @classmethod
     def of(cls, table: pd.DataFrame, classes: tuple[str, ...], source: str) -> "ImageSet":
@@ -37,8 +37,8 @@ class ImageSet:
         rows, labels, groups = (array[indices] for array in (self.rows, self.labels, self.groups))
         return ImageSet(digest(self.key, indices.tolist()), rows, labels, groups, self.source)
 
-    def under(self, shift: str) -> "ImageSet":
-        return replace(self, key=digest(self.key, shift), shift=shift)
+    def under(self, corruption: str) -> "ImageSet":
+        return replace(self, key=digest(self.key, corruption), corruption=corruption)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class FitJob:
     method: str
     version: str
     settings: dict[str, Any]
-    problem: Problem
+    problem: ModelSpec
     train: ImageSet
     validation: ImageSet
     seed: int

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from uqsweep.data.dataset import Dataset
-from uqsweep.data.decoding.corruptions import SHIFTS
+from uqsweep.data.decoding.corruptions import CORRUPTIONS
 from uqsweep.data.errors import InputError
 from uqsweep.methods.core.lineage import Member, fit_seed, parent_place
 from uqsweep.methods.core.method import Method
@@ -18,7 +18,7 @@ from uqsweep.methods.core.plugins import method_version, source_version
 from uqsweep.methods.core.registry import create, method_class, search_ranges, settings_of
 from uqsweep.methods.core.settings import SearchRange
 from uqsweep.methods.networks.architectures import PIXELS, architecture
-from uqsweep.methods.networks.network import Problem
+from uqsweep.methods.networks.network import ModelSpec
 from uqsweep.orchestrator.config.settings import Settings
 from uqsweep.orchestrator.planning.inputs import Inputs
 from uqsweep.orchestrator.planning.jobs import (
@@ -65,7 +65,7 @@ class Planner:
     pretrained: Mapping[str, str] = field(default_factory=dict)  # architecture to weights' hash
     _sets: dict[tuple[Any, ...], Shown] = field(default_factory=dict)
     _fits: dict[tuple[Any, ...], FitJob] = field(default_factory=dict)
-    _problems: dict[tuple[Any, ...], Problem] = field(default_factory=dict)
+    _problems: dict[tuple[Any, ...], ModelSpec] = field(default_factory=dict)
 
     @property
     def dataset(self) -> Dataset:
@@ -86,9 +86,9 @@ class Planner:
         ]
         if len(cells) * self.settings.seeds > MAX_TRIALS:
             raise InputError(f"That is over {MAX_TRIALS:,} trials, the limit. Ask for fewer.")
-        # Shifts multiply the cost of predicting, so only the first task meets them.
-        shifted = tasks[0] if self.settings.shift else None
-        test_sets = {task: dict(self._test_sets(task, task == shifted)) for task in tasks}
+        # Corruptions multiply the cost of predicting, so only the first task meets them.
+        corrupted = tasks[0] if self.settings.shift else None
+        test_sets = {task: dict(self._test_sets(task, task == corrupted)) for task in tasks}
         return [
             trial
             for seed in range(self.settings.seeds)
@@ -160,10 +160,10 @@ class Planner:
         fixed = self.settings.settings.get(name, {})
         return {k: v for k, v in search_ranges(method_class(name)).items() if k not in fixed}
 
-    def images(self, task: Task, classes: tuple[str, ...], parts: tuple[str, ...]) -> Shown:
-        identity = (task.classes, classes, parts)
+    def images(self, task: Task, classes: tuple[str, ...], splits: tuple[str, ...]) -> Shown:
+        identity = (task.classes, classes, splits)
         if identity not in self._sets:
-            self._sets[identity] = _shown(self.dataset, task, classes, parts)
+            self._sets[identity] = _shown(self.dataset, task, classes, splits)
         return self._sets[identity]
 
     def ancestry(self, name: str, arch: str, path: tuple[str, ...] = ()) -> list[str]:
@@ -174,7 +174,7 @@ class Planner:
         above = [a for parent in parents for a in self.ancestry(parent, arch, (*path, name))]
         return list(dict.fromkeys([*above, name]))
 
-    def _test_sets(self, task: Task, shifts: bool) -> Iterator[tuple[str, list[Shown]]]:
+    def _test_sets(self, task: Task, corruptions: bool) -> Iterator[tuple[str, list[Shown]]]:
         held_out = [self.images(task, classes, HELD_OUT) for classes in (task.classes, task.unseen)]
         if lacking := set(HELD_OUT) - set(held_out[0][0]["split"]):
             raise InputError(
@@ -189,9 +189,11 @@ class Planner:
             unseen = tuple(c for c in external.classes if c not in excluded)
             if shown := [_shown(external, task, c, ("test",)) for c in (known, unseen) if c]:
                 yield name, shown
-        if shifts and task.name != "ood":
+        if corruptions and task.name != "ood":
             table, images = self.images(task, task.classes, ("test",))
-            yield from ((shift, [(table, images.under(shift))]) for shift in SHIFTS)
+            yield from (
+                (corruption, [(table, images.under(corruption))]) for corruption in CORRUPTIONS
+            )
 
     def _trials(
         self,
@@ -239,11 +241,11 @@ class Planner:
         for values in itertools.product(*varied.values()):
             yield dict(zip(varied, values, strict=True))
 
-    def _problem(self, task: Task, arch: str) -> Problem:
+    def _problem(self, task: Task, arch: str) -> ModelSpec:
         if (identity := (task.classes, arch)) not in self._problems:
             # Held-out images decide nothing about a model, not even whether it sees colour.
             channels = int(self.images(task, task.classes, ("train",))[0]["channels"].max())
-            self._problems[identity] = Problem(
+            self._problems[identity] = ModelSpec(
                 arch=arch,
                 classes=len(task.classes),
                 channels=channels,
@@ -254,8 +256,10 @@ class Planner:
         return self._problems[identity]
 
 
-def _shown(dataset: Dataset, task: Task, classes: tuple[str, ...], parts: tuple[str, ...]) -> Shown:
-    table = dataset.select(classes, parts)
+def _shown(
+    dataset: Dataset, task: Task, classes: tuple[str, ...], splits: tuple[str, ...]
+) -> Shown:
+    table = dataset.select(classes, splits)
     return table, ImageSet.of(table, task.classes, dataset.pixels_key)
 
 

@@ -18,7 +18,7 @@ def answers(by_task: Mapping[str, Evidence]) -> Iterator[tuple[str, str]]:
         recommendation = recommend(main)
         yield "Which method?", str(recommendation)
         yield from _verdicts(main, list(_questions(main)))
-        kept = main.records[recommendation.choice].figures["accuracy_after_referral"]
+        kept = main.records[recommendation.choice].means["accuracy_after_referral"]
         yield (
             "Does it know when it is unsure?",
             f"Referring its least confident {REFERRED:.0%} of images to a person leaves an "

@@ -70,7 +70,7 @@ def uncertainty_table(evidence: Evidence) -> Table:
     )
     candidates = evidence.ranked("accuracy", evidence.unscaled)
     first = Predicted.read(evidence.run, evidence.records[candidates[0]].trials[0])
-    counts = np.bincount(first.part("calibration").labels, minlength=len(evidence.classes))
+    counts = np.bincount(first.in_split("calibration").labels, minlength=len(evidence.classes))
     least = least_calibration_images(COVERAGE)
     if few := [name for name, count in zip(evidence.classes, counts, strict=True) if count < least]:
         note += f" With under {least} calibration images, these are in every set: {', '.join(few)}."
@@ -153,7 +153,7 @@ def _cells(
 
 
 def _figure(evidence: Evidence, name: str, digits: int = 3) -> Column:
-    return lambda candidate: _text(evidence.records[candidate].figures[name], digits)
+    return lambda candidate: _text(evidence.records[candidate].means[name], digits)
 
 
 def _text(value: float, digits: int = 3) -> str:

@@ -10,7 +10,7 @@ import matplotlib
 import pandas as pd
 
 from uqsweep.data.audit.shortcuts import Floor
-from uqsweep.data.decoding.corruptions import SHIFTS
+from uqsweep.data.decoding.corruptions import CORRUPTIONS
 from uqsweep.orchestrator.comparison.aggregation import (
     CANDIDATE,
     at_usual_threshold,
@@ -48,9 +48,9 @@ class Section:
 
 
 def write_pages(run: RunFolder) -> None:
-    results, audit = results_table(run.manifest), run.audit()
+    results, audit = results_table(run.index), run.audit()
     floors = audit.floors if audit else {}
-    finished = {(trial.id.task, trial.id.test_set) for trial in run.manifest.finished}
+    finished = {(trial.id.task, trial.id.test_set) for trial in run.index.finished}
     by_task = {task: Evidence(run, task) for task in TASKS if (task, "test") in finished}
     sections = [_task_section(e, floors.get(task, []), results) for task, e in by_task.items()]
     external = sorted(key for key in finished if key[1].startswith("external:"))
@@ -71,10 +71,10 @@ def write_pages(run: RunFolder) -> None:
         "report.html.jinja",
         answers=list(answers(by_task)),
         warnings=list(audit.warnings()) if audit else [],
-        unfinished=not run.manifest.complete,
+        unfinished=not run.index.complete,
         failed=int((unscaled(results)["status"] != "ok").sum()),
         one_seed=seeds == 1,
-        shared=run.manifest.shared,
+        shared=run.index.shared,
         sections=sections,
     )
     run.write("report.html", page)
@@ -102,7 +102,7 @@ def _task_section(evidence: Evidence, floors: list[Floor], results: pd.DataFrame
             evidence_tables.uncertainty_table(evidence),
             evidence_tables.class_table(evidence),
         ]
-    if len(shifted := at_usual_threshold(rows[rows["test_set"].isin(SHIFTS)])):
+    if len(shifted := at_usual_threshold(rows[rows["test_set"].isin(CORRUPTIONS)])):
         means = over_seeds(shifted, [*CANDIDATE, "test_set"])
         cells = mean_cells(means, ["accuracy", "nll", "ece"])
         cells.insert(2, "shift", means["test_set"])
@@ -115,7 +115,7 @@ def _task_section(evidence: Evidence, floors: list[Floor], results: pd.DataFrame
 
 
 def _glossary(run: RunFolder) -> list[Table]:
-    summaries = {trial.id.method: trial.details["summary"] for trial in run.manifest.finished}
+    summaries = {trial.id.method: trial.details["summary"] for trial in run.index.finished}
     cells = pd.DataFrame(sorted(summaries.items()), columns=["method", "what it is"])
     return [Table("glossary", "The methods", cells)] if summaries else []
 
@@ -128,7 +128,7 @@ def _search_tables(run: RunFolder) -> list[Table]:
             "points": len(search.points),
             "seconds": f"{search.seconds:.0f}",
         }
-        for search in run.manifest.searches.values()
+        for search in run.index.searches.values()
     ]
     return [Table("searches", "Searches", pd.DataFrame(rows))] if rows else []
 

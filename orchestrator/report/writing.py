@@ -18,8 +18,8 @@ _SIGNATURE_FILE = ".reported"
 
 
 def rescore(run: RunFolder, chosen: Callable[[TrialResult], bool] = lambda trial: True) -> None:
-    for trial in filter(chosen, run.manifest.finished):
-        trial.scores = score(trial.id.task, Predicted.read(run, trial), run.manifest.thresholds)
+    for trial in filter(chosen, run.index.finished):
+        trial.scores = score(trial.id.task, Predicted.read(run, trial), run.index.thresholds)
 
 
 def write_report(run: RunFolder) -> None:
@@ -41,11 +41,11 @@ def write_report_if_stale(run: RunFolder) -> None:
 
 
 def print_report(run: RunFolder) -> None:
-    results = results_table(run.manifest)
+    results = results_table(run.index)
     for table in [*summary_tables(results, run.audit()), *caveat_tables(results)]:
         print_table(table)
     say(f"\nThe answer: {run.path / 'report.html'}\nEvery trial: {run.path / 'results.csv'}")
 
 
 def _signature(run: RunFolder) -> str:
-    return digest(run.manifest.model_dump(mode="json"))
+    return digest(run.index.model_dump(mode="json"))

@@ -16,7 +16,7 @@ from uqsweep.orchestrator.scheduling.packing import Packing
 from uqsweep.orchestrator.scheduling.resources import Capacity
 from uqsweep.orchestrator.scheduling.workers import Outcome, Pool, Worker
 from uqsweep.orchestrator.storage.store import Failure
-from uqsweep.orchestrator.worker.setup import Workspace
+from uqsweep.orchestrator.worker.setup import WorkerConfig
 
 _MOST_ATTEMPTS = {"worker lost": 5, "cuda": 2}
 _MOST_FAILED_STARTS = 10
@@ -31,12 +31,16 @@ class Observer(Protocol):
 
 class Dispatcher:
     def __init__(
-        self, jobs: Mapping[str, Job], workspace: Workspace, capacity: Capacity, observer: Observer
+        self,
+        jobs: Mapping[str, Job],
+        worker_config: WorkerConfig,
+        capacity: Capacity,
+        observer: Observer,
     ) -> None:
         self._packing = Packing(capacity)
         self._graph = JobGraph(jobs, self._packing.request_for)
         capacity.require(map(capacity.request_for, jobs.values()))
-        self._pool, self._capacity = Pool(workspace), capacity
+        self._pool, self._capacity = Pool(worker_config), capacity
         self._last_able = self._last_count = time.monotonic()
         self._observer = observer
         self._attempts: Counter[tuple[str, str]] = Counter()

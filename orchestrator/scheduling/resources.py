@@ -11,7 +11,7 @@ import torch
 
 from uqsweep.data.errors import InputError
 from uqsweep.methods.networks.architectures import PIXELS
-from uqsweep.methods.networks.network import Problem, count_weights
+from uqsweep.methods.networks.network import ModelSpec, count_weights
 from uqsweep.orchestrator.planning.jobs import FitJob, Job, fit_of
 from uqsweep.orchestrator.storage.store import Store
 
@@ -88,7 +88,7 @@ def this_machine() -> Node:
 
 
 @cache
-def weights_of(problem: Problem) -> int:
+def weights_of(problem: ModelSpec) -> int:
     return 0 if problem.arch == PIXELS else count_weights(problem)
 
 

@@ -15,7 +15,7 @@ from uqsweep.orchestrator.scheduling.resources import Capacity, this_machine
 from uqsweep.orchestrator.search.space import Search
 from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.worker.pixels import upload_pixels
-from uqsweep.orchestrator.worker.setup import Workspace
+from uqsweep.orchestrator.worker.setup import WorkerConfig
 
 if TYPE_CHECKING:
     from uqsweep.orchestrator.scheduling.dispatch import Observer
@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Session:
-    workspace: Workspace
+    worker_config: WorkerConfig
     capacity: Capacity
 
     def run_jobs(self, jobs: Mapping[str, Job], observer: "Observer") -> None:
         from uqsweep.orchestrator.scheduling.dispatch import Dispatcher
 
-        Dispatcher(jobs, self.workspace, self.capacity, observer).run()
+        Dispatcher(jobs, self.worker_config, self.capacity, observer).run()
 
     def run_searches(
         self,
@@ -40,23 +40,23 @@ class Session:
         from uqsweep.orchestrator.scheduling.tuning import run_searches
 
         self.capacity.require(self.capacity.request_for(search.start) for search in searches)
-        run_searches(searches, self.workspace, self.capacity, finished, tick)
+        run_searches(searches, self.worker_config, self.capacity, finished, tick)
 
 
 @contextmanager
-def ray_session(address: str, workspace: Workspace, store: Store) -> Iterator[Session]:
+def ray_session(address: str, worker_config: WorkerConfig, store: Store) -> Iterator[Session]:
     """With no address, a Ray of our own."""
     with attached_ray(address) if address else embedded_ray(gpus=this_machine().gpus):
         from uqsweep.orchestrator.scheduling.capacity import await_workers, cluster_capacity
 
         if address:
-            upload_pixels(store, {key: file for key, file in workspace.pixels.items() if file})
-            workspace = replace(workspace, pixels=dict.fromkeys(workspace.pixels))
+            upload_pixels(store, {key: file for key, file in worker_config.pixels.items() if file})
+            worker_config = replace(worker_config, pixels=dict.fromkeys(worker_config.pixels))
             await_workers()
         probe = f"probes/{uuid.uuid4().hex}"
         store.write(probe, b"")
         try:
-            yield Session(replace(workspace, probe=probe), cluster_capacity(bool(address)))
+            yield Session(replace(worker_config, probe=probe), cluster_capacity(bool(address)))
         finally:
             store.remove(probe)
 

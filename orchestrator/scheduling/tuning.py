@@ -12,10 +12,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.scheduling.resources import Capacity, Request
-from uqsweep.orchestrator.scheduling.workers import open_workspace, user_proxies
+from uqsweep.orchestrator.scheduling.workers import open_runtime, user_proxies
 from uqsweep.orchestrator.search.points import score_point
 from uqsweep.orchestrator.search.space import Search
-from uqsweep.orchestrator.worker.setup import Workspace
+from uqsweep.orchestrator.worker.setup import WorkerConfig
 
 _MOST_AT_ONCE = 16  # each takes a process on the driver's node
 _RANDOM_POINTS = 4
@@ -23,7 +23,7 @@ _RANDOM_POINTS = 4
 
 def run_searches(
     searches: list[Search],
-    workspace: Workspace,
+    worker_config: WorkerConfig,
     capacity: Capacity,
     finished: Callable[[Search], None],
     tick: Callable[[list[Search]], None],
@@ -44,7 +44,10 @@ def run_searches(
                     hosts.append(TunerHost.options(scheduling_strategy=here).remote())  # type: ignore[attr-defined]
                     idle.append(hosts[-1])
                 host, search = idle.pop(), waiting.pop()
-                running[host.tune.remote(search, workspace, request, user_proxies())] = host, search
+                running[host.tune.remote(search, worker_config, request, user_proxies())] = (
+                    host,
+                    search,
+                )
             tick([search for _, search in running.values()])
             for call in ray.wait(list(running), timeout=1)[0]:
                 host, search = running.pop(call)
@@ -63,15 +66,17 @@ def run_searches(
 # Tuners crash in threads and deadlock in tasks that hold a CPU.
 @ray.remote(num_cpus=0)
 class TunerHost:
-    def tune(self, search: Search, workspace: Workspace, request: Request, proxies: Any) -> str:
+    def tune(
+        self, search: Search, worker_config: WorkerConfig, request: Request, proxies: Any
+    ) -> str:
         """Run one search to its end. Returns why it could not, or nothing."""
-        cause = _tune(search, workspace, request, proxies)
+        cause = _tune(search, worker_config, request, proxies)
         if "OutOfMemoryError" in cause and 0 < request.gpus < 1:
-            cause = _tune(search, workspace, Request(request.cpus, 1.0), proxies)
+            cause = _tune(search, worker_config, Request(request.cpus, 1.0), proxies)
         return cause
 
 
-def _tune(search: Search, workspace: Workspace, request: Request, proxies: Any) -> str:
+def _tune(search: Search, worker_config: WorkerConfig, request: Request, proxies: Any) -> str:
     os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
     import optuna
     from ray import tune
@@ -84,12 +89,12 @@ def _tune(search: Search, workspace: Workspace, request: Request, proxies: Any) 
     def trainable(config: dict[str, Any]) -> None:
         values = dict(config)
         number = values.pop("point number")
-        bench = open_workspace(workspace, request, proxies)
+        runtime = open_runtime(worker_config, request, proxies)
 
         def report(epoch: int, nll: float) -> None:
             tune.report({"epoch": epoch, "nll": nll})
 
-        score_point(pickle.loads(frozen), number, values, bench, report)
+        score_point(pickle.loads(frozen), number, values, runtime, report)
 
     class NumberedSearch(OptunaSearch):
         suggested = 0

@@ -18,8 +18,8 @@ from uqsweep.orchestrator.scheduling.embedded import (
 from uqsweep.orchestrator.scheduling.packing import release_card
 from uqsweep.orchestrator.scheduling.resources import Capacity, Request
 from uqsweep.orchestrator.storage.store import Failure
-from uqsweep.orchestrator.worker.execution import Workbench, attempt_job
-from uqsweep.orchestrator.worker.setup import Workspace
+from uqsweep.orchestrator.worker.execution import WorkerRuntime, attempt_job
+from uqsweep.orchestrator.worker.setup import WorkerConfig
 
 # An idle actor keeps its node from scaling down, and its resources from other kinds of job.
 _IDLE_SECONDS, _IDLE_SECONDS_WHEN_CROWDED = 60.0, 1.0
@@ -29,13 +29,15 @@ def user_proxies() -> dict[str, str | None]:
     return {name: os.environ.get(name) for name in PROXY_VARIABLES}
 
 
-def open_workspace(workspace: Workspace, request: Request, proxies: dict[str, Any]) -> Workbench:
+def open_runtime(
+    worker_config: WorkerConfig, request: Request, proxies: dict[str, Any]
+) -> WorkerRuntime:
     # The dead proxy that keeps Ray itself offline must not cut a worker off from its store.
     if os.environ.get("http_proxy") == OFFLINE_RAY["http_proxy"]:
         restore_environment(proxies)
     # Libraries that load later size their thread pools by this.
     os.environ["OMP_NUM_THREADS"] = str(request.cpus)
-    return workspace.open(request.cpus, request.gpus)
+    return worker_config.open(request.cpus, request.gpus)
 
 
 class Outcome(NamedTuple):
@@ -45,15 +47,17 @@ class Outcome(NamedTuple):
 
 @ray.remote
 class JobActor:
-    bench: Workbench
+    runtime: WorkerRuntime
 
-    def prepare(self, workspace: Workspace, request: Request, proxies: dict[str, Any]) -> None:
-        self.bench = open_workspace(workspace, request, proxies)
+    def prepare(
+        self, worker_config: WorkerConfig, request: Request, proxies: dict[str, Any]
+    ) -> None:
+        self.runtime = open_runtime(worker_config, request, proxies)
 
     def run(self, job: Job) -> Outcome:
-        failure = attempt_job(job, self.bench)
+        failure = attempt_job(job, self.runtime)
         # After a CUDA error, even asking for the peak may raise.
-        return Outcome(failure, None if failure else release_card(self.bench.device))
+        return Outcome(failure, None if failure else release_card(self.runtime.device))
 
 
 @dataclass(eq=False)
@@ -76,9 +80,9 @@ class Worker:
 
 
 class Pool:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, worker_config: WorkerConfig) -> None:
         self.workers: list[Worker] = []
-        self._workspace = workspace
+        self._worker_config = worker_config
 
     def resize(self, waiting: Mapping[Request, int], capacity: Capacity) -> None:
         """Ask Ray for an actor for each waiting job, up to what the cluster could ever hold."""
@@ -107,5 +111,5 @@ class Pool:
 
     def _add(self, request: Request) -> None:
         actor = JobActor.options(num_cpus=request.cpus, num_gpus=request.gpus).remote()  # type: ignore[attr-defined]
-        call = actor.prepare.remote(self._workspace, request, user_proxies())
+        call = actor.prepare.remote(self._worker_config, request, user_proxies())
         self.workers.append(Worker(actor, request, call))

@@ -44,7 +44,7 @@ class Predicted:
         """A finished trial's predictions."""
         return cls.of(run.prediction_table(trial, without=("image", "entropy")))
 
-    def part(self, name: str) -> Scored:
+    def in_split(self, name: str) -> Scored:
         chosen = self.split == name
         return Scored(self.scored.probabilities[chosen], self.scored.labels[chosen])
 

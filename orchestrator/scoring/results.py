@@ -41,7 +41,7 @@ def score(
     task: str, predicted: Predicted, thresholds: Sequence[float]
 ) -> list[dict[str, float | None]]:
     """A trial's metrics: one entry, or in the binary task one for each threshold."""
-    test, validation = predicted.part("test"), predicted.part("validation")
+    test, validation = predicted.in_split("test"), predicted.in_split("validation")
     common = {"epistemic": metrics.mean(predicted.epistemic[predicted.split == "validation"])}
     if task == "ood" or (test.labels < 0).any():  # an external set may bring unknown classes
         scores = metrics.entropy(validation.probabilities)

@@ -9,8 +9,8 @@ from uqsweep.orchestrator.scoring.predicted import Predicted
 CONFIDENT, COVERAGE, REFERRED = 0.9, 0.9, 0.2
 
 
-def uncertainty_figures(predicted: Predicted, task: str) -> dict[str, float]:
-    test, rows = predicted.part("test"), predicted.split == "test"
+def uncertainty_metrics(predicted: Predicted, task: str) -> dict[str, float]:
+    test, rows = predicted.in_split("test"), predicted.split == "test"
     figures = {
         "aleatoric": metrics.mean(predicted.aleatoric[rows]),
         "epistemic": metrics.mean(predicted.epistemic[rows]),
@@ -29,7 +29,7 @@ def uncertainty_figures(predicted: Predicted, task: str) -> dict[str, float]:
         "confident_misses": float((~correct & (confidence >= CONFIDENT)).sum()),
         "accuracy_after_referral": 1 - metrics.risk_curve(confidence, correct)[kept - 1],
     }
-    calibration = predicted.part("calibration")
+    calibration = predicted.in_split("calibration")
     if len(calibration.labels):
         sets = probabilities >= conformal_cutoffs(*calibration, COVERAGE)
         covered = sets[np.arange(len(labels)), labels]

@@ -18,8 +18,8 @@ from uqsweep.orchestrator.scoring.metrics import log_losses
 from uqsweep.orchestrator.search.space import Search
 from uqsweep.orchestrator.storage.run_index import SearchPoint
 from uqsweep.orchestrator.storage.store import Curve, Store
-from uqsweep.orchestrator.worker.attempt import StoreShelf
-from uqsweep.orchestrator.worker.execution import Workbench, failure_from
+from uqsweep.orchestrator.worker.execution import WorkerRuntime, failure_from
+from uqsweep.orchestrator.worker.job_storage import JobStorage
 
 # Above any real NLL, which the clipping of probabilities keeps under 28.
 FAILED_NLL = 100.0
@@ -32,17 +32,17 @@ class _Progress(BaseModel):
 
 
 def score_point(
-    search: Search, number: int, values: dict[str, Any], bench: Workbench, report: Report
+    search: Search, number: int, values: dict[str, Any], runtime: WorkerRuntime, report: Report
 ) -> None:
     name = _name(search, number)
-    progress = _read(bench.store, name)
+    progress = _read(runtime.store, name)
     if progress is None or progress.point.settings != values:
-        _discard_fit(bench.store, search, number)
+        _discard_fit(runtime.store, search, number)
         progress = _Progress(point=SearchPoint(settings=values))
     for epoch, loss in enumerate(progress.losses, 1):
         report(epoch, loss)
     if progress.point.nll is None and not progress.point.failure:
-        _fit(search, number, progress, bench, report)
+        _fit(search, number, progress, runtime, report)
     nll = progress.point.nll
     report(len(progress.losses) + 1, FAILED_NLL if nll is None else nll)
 
@@ -58,27 +58,27 @@ def discard_fits(search: Search, store: Store) -> None:
 
 
 def _fit(
-    search: Search, number: int, progress: _Progress, bench: Workbench, report: Report
+    search: Search, number: int, progress: _Progress, runtime: WorkerRuntime, report: Report
 ) -> None:
     point = progress.point
 
     def save() -> None:
-        point.seconds, point.epochs = shelf.seconds, len(progress.losses)
-        bench.store.write(_name(search, number), progress.model_dump_json().encode())
+        point.seconds, point.epochs = storage.seconds, len(progress.losses)
+        runtime.store.write(_name(search, number), progress.model_dump_json().encode())
 
-    class ReportingShelf(StoreShelf):
+    class ReportingStorage(JobStorage):
         def report(self, curve: Curve) -> None:
             if "validation_nll" in curve[-1] and len(curve) > len(progress.losses):
                 progress.losses.append(curve[-1]["validation_nll"])
                 save()
                 report(len(curve), progress.losses[-1])
 
-    shelf = ReportingShelf(bench.store, f"{search.key}-{number}", bench.checkpoint_seconds)
+    storage = ReportingStorage(runtime.store, f"{search.key}-{number}", runtime.checkpoint_seconds)
     try:
         method = create(search.start.method, search.start.settings | point.settings)
         job = replace(search.start, settings=settings_of(method), instance=method)
-        state = run_fit(method, bench.context(job, shelf))
-        prediction = bench.predict(state, PredictJob(job, job.validation))
+        state = run_fit(method, runtime.context(job, storage))
+        prediction = runtime.predict(state, PredictJob(job, job.validation))
         point.nll = float(log_losses(prediction.probabilities, job.validation.labels).mean())
     except Exception as error:
         failure = failure_from(error)
@@ -88,7 +88,7 @@ def _fit(
     finally:
         torch.cuda.empty_cache()
     save()
-    _discard_fit(bench.store, search, number)
+    _discard_fit(runtime.store, search, number)
 
 
 def _name(search: Search, number: int) -> str:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from uqsweep.orchestrator.storage.run_index import Manifest
+from uqsweep.orchestrator.storage.run_index import RunIndex
 
 # Below this mean epistemic entropy, in nats, the draws are one model in all but name.
 COLLAPSED_BELOW = 1e-4
@@ -22,12 +22,12 @@ COLUMNS = [
 ]
 
 
-def results_table(manifest: Manifest) -> pd.DataFrame:
+def results_table(index: RunIndex) -> pd.DataFrame:
     rows = []
-    for trial in manifest.trials.values():
+    for trial in index.trials.values():
         head = trial.id._asdict() | trial.model_dump(include={"status", "reason", "predictions"})
         unscored = (
-            [{"threshold": t} for t in manifest.thresholds] if trial.id.task == "binary" else [{}]
+            [{"threshold": t} for t in index.thresholds] if trial.id.task == "binary" else [{}]
         )
         rows += [head | trial.details | scores for scores in trial.scores or unscored]
     table = pd.DataFrame(rows, columns=COLUMNS).sort_values(IDENTITY, ignore_index=True)

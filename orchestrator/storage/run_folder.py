@@ -17,7 +17,7 @@ from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.config.settings import Settings
 from uqsweep.orchestrator.storage.files import csv_text, write_atomically
 from uqsweep.orchestrator.storage.results_csv import results_table
-from uqsweep.orchestrator.storage.run_index import RUN_FORMAT, Manifest, TrialResult
+from uqsweep.orchestrator.storage.run_index import RUN_FORMAT, RunIndex, TrialResult
 
 _LOCK = ".lock"
 
@@ -25,7 +25,7 @@ _LOCK = ".lock"
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.manifest = self._read_manifest()
+        self.index = self._read_index()
 
     @classmethod
     def existing(cls, path: Path) -> "RunFolder":
@@ -47,7 +47,7 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
         with lock:
-            self.manifest = self._read_manifest()
+            self.index = self._read_index()
             yield
 
     def settings(self) -> Settings | None:
@@ -99,21 +99,21 @@ class RunFolder:
         self.write("config.yaml", yaml.safe_dump(settings.model_dump(), sort_keys=False))
 
     def save(self) -> None:
-        self.write("run.json", self.manifest.model_dump_json())
-        self.write("results.csv", csv_text(results_table(self.manifest)))
+        self.write("run.json", self.index.model_dump_json())
+        self.write("results.csv", csv_text(results_table(self.index)))
 
-    def _read_manifest(self) -> Manifest:
+    def _read_index(self) -> RunIndex:
         file = self.path / "run.json"
         if not file.is_file():
             visible = self.path.is_dir() and any(self.path.glob("[!.]*"))
             if visible or self.path.is_file():
                 raise InputError(f"{self.path} holds other files. Pass a new or empty --out.")
-            return Manifest()
+            return RunIndex()
         try:
             content = json.loads(file.read_bytes())
             if content["format"] > RUN_FORMAT:
                 raise InputError(f"{self.path} was made by a newer uqsweep. Upgrade to open it.")
-            return Manifest(**content)
+            return RunIndex(**content)
         except (ValueError, KeyError, TypeError):
             raise InputError(
                 f"{file} is damaged. Repeat the sweep with a new --out and --store "

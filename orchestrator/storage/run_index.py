@@ -55,7 +55,7 @@ class SearchResult(BaseModel):
         return sum(point.seconds for point in self.points)
 
 
-class Manifest(BaseModel):
+class RunIndex(BaseModel):
     format: int = RUN_FORMAT
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:8])
     decoder: int = 1  # the DECODER_VERSION that its results were made with

@@ -8,7 +8,7 @@ from uqsweep.data.errors import InputError, listed
 from uqsweep.orchestrator.config.settings import MethodSettings, Settings, merge
 from uqsweep.orchestrator.planning.plan import SEARCHED, Planner, Trial
 from uqsweep.orchestrator.storage.run_folder import RunFolder
-from uqsweep.orchestrator.storage.run_index import Manifest
+from uqsweep.orchestrator.storage.run_index import RunIndex
 
 _DATA = "the data"
 
@@ -18,7 +18,7 @@ def continued(settings: Settings, run: RunFolder) -> Settings:
     if (earlier := run.settings()) is None:
         return settings
     # With no results to protect, a changed command searches again; equal searches only replay.
-    tuned = earlier.tuned if settings.search and run.manifest.finished else {}
+    tuned = earlier.tuned if settings.search and run.index.finished else {}
     return settings.model_copy(
         update={"store": settings.store or earlier.store, "tuned": merge(tuned, settings.tuned)}
     )
@@ -42,10 +42,10 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
     return facts
 
 
-def admit(manifest: Manifest, facts: dict[str, Any], trials: list[Trial]) -> None:
-    """Update the manifest for these trials, unless they contradict results that it holds."""
-    finished = manifest.finished
-    held = dict(manifest.shared) if finished else {}
+def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial]) -> None:
+    """Update the index for these trials, unless they contradict results that it holds."""
+    finished = index.finished
+    held = dict(index.shared) if finished else {}
     for result in finished:
         held |= result.recipe
     fitted = {result.id: result.fit for result in finished}
@@ -67,12 +67,12 @@ def admit(manifest: Manifest, facts: dict[str, Any], trials: list[Trial]) -> Non
             + listed(differences, 10)
             + "\nPass a new --out, or repeat the run's own settings with --config RUN/config.yaml."
         )
-    manifest.decoder = DECODER_VERSION  # the data's hash shows that it gives the same pixels
-    manifest.shared = manifest.shared | facts if finished else facts
+    index.decoder = DECODER_VERSION  # the data's hash shows that it gives the same pixels
+    index.shared = index.shared | facts if finished else facts
     # A failure under settings that have since changed says nothing about this run.
-    manifest.trials = {
+    index.trials = {
         slug: result
-        for slug, result in manifest.trials.items()
+        for slug, result in index.trials.items()
         if finished and all(asked.get(key, value) == value for key, value in result.recipe.items())
     }
 

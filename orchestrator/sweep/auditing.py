@@ -21,7 +21,7 @@ def audit_inputs(inputs: Inputs, tasks: list[Task]) -> Audit:
 def save_audit(run: RunFolder, inputs: Inputs, report: Audit) -> None:
     """Write the split and the audit, keeping what earlier commands added to them."""
     groups = inputs.groups()
-    if run.manifest.finished and (earlier := run.audit()):
+    if run.index.finished and (earlier := run.audit()):
         report = report.model_copy(
             update={
                 "floors": earlier.floors | report.floors,

@@ -77,7 +77,7 @@ class Collector:
         return trials
 
     def _is_in_folder(self, trial: Trial) -> bool:
-        held = self._run.manifest.trials
+        held = self._run.index.trials
         results = (held.get(i.slug) for i in (trial.id, trial.id.scaled))
         return bool(held) and all(
             result and result.status == "ok" and (self._run.path / result.predictions).exists()
@@ -107,7 +107,7 @@ class Collector:
                 status="ok",
                 predictions=file,
                 details=details | {"temperature": temperature},
-                scores=score(trial.task.name, predicted, self._run.manifest.thresholds),
+                scores=score(trial.task.name, predicted, self._run.index.thresholds),
             )
         del self.open[trial.id.slug]
         return True
@@ -129,7 +129,7 @@ class Collector:
         searched = {
             str(SearchId(trial.task.model, trial.id.arch, record.method)) for record in fits
         }
-        searches = [found for key, found in self._run.manifest.searches.items() if key in searched]
+        searches = [found for key, found in self._run.index.searches.items() if key in searched]
         return {
             **figures,
             "draws": int(figures["draws"]),
@@ -144,4 +144,4 @@ class Collector:
 
     def _record(self, trial: Trial, identity: TrialId, **outcome: Any) -> None:
         result = TrialResult(id=identity, fit=trial.fit.key, recipe=trial.recipe, **outcome)
-        self._run.manifest.trials[identity.slug] = result
+        self._run.index.trials[identity.slug] = result

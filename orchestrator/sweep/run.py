@@ -28,7 +28,7 @@ from uqsweep.orchestrator.sweep.progress import Display
 from uqsweep.orchestrator.sweep.searching import Searcher
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker import Tracker
-from uqsweep.orchestrator.worker.setup import Workspace
+from uqsweep.orchestrator.worker.setup import WorkerConfig
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Sweep:
 
     def describe(self, check_disk: bool = True) -> None:
         """Admit the trials, say what they need, and refuse if the disk cannot hold it."""
-        admit(self.run.manifest, shared_facts(self.planner, self.trials), self.trials)
+        admit(self.run.index, shared_facts(self.planner, self.trials), self.trials)
         remaining = Collector(self.run, self.store, self.trials).remaining_jobs()
         disk, settings = disk_needed(remaining.values()), self.planner.settings
         say(f"Tasks: {', '.join(map(str, self.tasks))}")
@@ -91,7 +91,7 @@ class Sweep:
             try:
                 try:
                     self._work(address, tracker)
-                    self.run.manifest.complete = True
+                    self.run.index.complete = True
                 finally:
                     self.run.save()
                 write_report_if_stale(self.run)
@@ -99,12 +99,12 @@ class Sweep:
                 completed = True
             finally:
                 tracker.close(wait=completed)
-        return all(self.run.manifest.trials[t.id.slug].status == "ok" for t in self.trials)
+        return all(self.run.index.trials[t.id.slug].status == "ok" for t in self.trials)
 
-    def workspace(self) -> Workspace:
+    def worker_config(self) -> WorkerConfig:
         datasets = self.planner.inputs.by_test_set.values()
         pixels = {dataset.pixels_key: dataset.pixels_file for dataset in datasets}
-        return Workspace(self.store.url, pixels, self.plugins)
+        return WorkerConfig(self.store.url, pixels, self.plugins)
 
     def stage_weights(self) -> None:
         for file in self.pretrained:
@@ -112,18 +112,18 @@ class Sweep:
                 self.store.upload(file, name)
 
     def _start_folder(self) -> None:
-        manifest = self.run.manifest
-        manifest.complete, tuned = False, self.planner.settings.tuned
-        manifest.searches = {
+        index = self.run.index
+        index.complete, tuned = False, self.planner.settings.tuned
+        index.searches = {
             name: search
-            for name, search in manifest.searches.items()
+            for name, search in index.searches.items()
             if search.id.method in tuned.get(search.id.task, {}).get(search.id.arch, {})
         }
         (self.run.path / STATUS_FILE).unlink(missing_ok=True)
-        earlier = self.run.settings() if manifest.finished else None
+        earlier = self.run.settings() if index.finished else None
         settings = accumulated(earlier, self.planner, self.trials)
-        if (thresholds := sorted(settings.thresholds)) != manifest.thresholds:
-            manifest.thresholds = thresholds
+        if (thresholds := sorted(settings.thresholds)) != index.thresholds:
+            index.thresholds = thresholds
             rescore(self.run, lambda trial: trial.id.task == "binary")
         self.run.save()
         self.run.write_settings(settings)
@@ -141,7 +141,10 @@ class Sweep:
                 tracker.follow(self.trials, collector.open)
                 return
         self.stage_weights()
-        with ray_session(address, self.workspace(), self.store) as session, Display() as display:
+        with (
+            ray_session(address, self.worker_config(), self.store) as session,
+            Display() as display,
+        ):
             if searching:
                 self._search(session, tracker, display)
                 collector = Collector(self.run, self.store, self.trials)

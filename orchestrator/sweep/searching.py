@@ -79,7 +79,7 @@ class Searcher:
         scored = [point for point in points if point.nll is not None]
         best = min(scored, key=lambda point: point.nll or 0.0, default=points[0])
         result = SearchResult(id=search.id, chosen=best.settings, points=points)
-        self.run.manifest.searches[str(search.id)] = result
+        self.run.index.searches[str(search.id)] = result
         say(f"Chose {', '.join(f'{k}={v:.3g}' for k, v in best.settings.items())} for {search.id}")
 
         chosen = {search.id.task: {search.id.arch: {search.id.method: best.settings}}}
@@ -99,6 +99,6 @@ class Searcher:
             | {"point": number, "status": point.status, "chosen": point.settings == result.chosen}
             | point.model_dump()
             | {"settings": " ".join(f"{key}={value}" for key, value in point.settings.items())}
-            for result in self.run.manifest.searches.values()
+            for result in self.run.index.searches.values()
             for number, point in enumerate(result.points)
         ).rename(columns={"nll": "validation_nll"})

@@ -33,7 +33,7 @@ OpenRun = tuple[Any, dict[str, int]]  # and how many rows of each series it hold
 
 class Tracker:
     def __init__(self, run: RunFolder, store: Store, preset: str) -> None:
-        self._run, self._store, self._sweep = run, store, run.manifest.id
+        self._run, self._store, self._sweep = run, store, run.index.id
         self._group = f"{preset}-{self._sweep}"
         self._trials: dict[str, list[Trial]] = defaultdict(list)
         self._unsettled: Container[str] = ()
@@ -51,14 +51,14 @@ class Tracker:
         """Send what W&B lacks. `unsettled` is a live view of the slugs that have no result yet."""
         self._unsettled = unsettled
         self._test_sets = {trial.id.test_set for trial in trials}
-        self._test_sets |= {result.id.test_set for result in self._run.manifest.trials.values()}
+        self._test_sets |= {result.id.test_set for result in self._run.index.trials.values()}
         for trial in trials:
             self._trials[payloads.run_id(self._sweep, trial.id)].append(trial)
             self._watcher.setdefault(trial.fit.key, trial)
         for trial in trials:
             for key in trial.jobs:
                 self._watcher.setdefault(key, trial)
-        for search in self._run.manifest.searches.values():
+        for search in self._run.index.searches.values():
             self.searched(search)
         for first, *_ in self._trials.values():
             self.settled(first)
@@ -71,21 +71,21 @@ class Tracker:
         run_id = payloads.run_id(self._sweep, trial.id)
         if any(other.id.slug in self._unsettled for other in self._trials[run_id]):
             return
-        figures: dict[str, Any] = {}
+        metrics: dict[str, Any] = {}
         for test_set in sorted(self._test_sets):  # those of earlier commands too
             identity = trial.id._replace(test_set=test_set)
             for slug in (identity.slug, identity.scaled.slug):
-                if result := self._run.manifest.trials.get(slug):
-                    figures |= payloads.result_figures(result)
+                if result := self._run.index.trials.get(slug):
+                    metrics |= payloads.result_metrics(result)
 
         def send() -> None:
             for fit in lineage(trial.fit):
                 self._log_epochs(trial, fit, self._store.curve(fit.key))
             # In the summary, so that a final `validation_nll` is not a point on the epoch curve.
-            self._open[run_id][0].summary.update(figures)
-            self._finish(run_id, digest(figures), failed=figures["status"] != "ok")
+            self._open[run_id][0].summary.update(metrics)
+            self._finish(run_id, digest(metrics), failed=metrics["status"] != "ok")
 
-        self._post_unless_sent(run_id, digest(figures), send)
+        self._post_unless_sent(run_id, digest(metrics), send)
 
     def searching(self, search: SearchId, points: list[SearchPoint]) -> None:
         if ended := points[:-1]:
@@ -93,30 +93,30 @@ class Tracker:
 
     def searched(self, result: SearchResult) -> None:
         run_id = self._search_run(result.id)
-        figures = {"seconds": result.seconds} | {f"chosen/{k}": v for k, v in result.chosen.items()}
+        metrics = {"seconds": result.seconds} | {f"chosen/{k}": v for k, v in result.chosen.items()}
 
         def send() -> None:
             self._log_points(result.id, result.points)
-            self._open[run_id][0].summary.update(figures)
-            self._finish(run_id, digest(figures))
+            self._open[run_id][0].summary.update(metrics)
+            self._finish(run_id, digest(metrics))
 
-        self._post_unless_sent(run_id, digest(figures), send)
+        self._post_unless_sent(run_id, digest(metrics), send)
 
     def progress(self, status: Status) -> None:
         if time.monotonic() >= self._next_progress and not is_disabled():
             self._next_progress = time.monotonic() + _PROGRESS_SECONDS
-            figures, tables = overview(self._run.manifest)
-            figures["progress"] = status.fraction
+            metrics, tables = overview(self._run.index)
+            metrics["progress"] = status.fraction
             if status.seconds_left is not None:
-                figures["seconds_left"] = status.seconds_left
-            self._post(self._sweep, lambda: self._log_summary(figures, tables))
+                metrics["seconds_left"] = status.seconds_left
+            self._post(self._sweep, lambda: self._log_summary(metrics, tables))
 
     def conclude(self) -> None:
-        figures, tables = overview(self._run.manifest)
-        signature = digest(figures, tables)
+        metrics, tables = overview(self._run.index)
+        signature = digest(metrics, tables)
 
         def send() -> None:
-            self._log_summary(figures | {"progress": 1.0}, tables, charts=True)
+            self._log_summary(metrics | {"progress": 1.0}, tables, charts=True)
             self._finish(self._sweep, signature)
 
         self._post_unless_sent(self._sweep, signature, send)
@@ -174,7 +174,7 @@ class Tracker:
             logged["points"] = number + 1
 
     def _log_summary(
-        self, figures: dict[str, float], tables: dict[str, str], charts: bool = False
+        self, metrics: dict[str, float], tables: dict[str, str], charts: bool = False
     ) -> None:
         run, _ = self._opened(self._sweep, "summary", "summary", {})
         assert self._client
@@ -182,7 +182,7 @@ class Tracker:
         for file in (self._run.path / "figures").glob("*.png") if charts else ():
             if file.stem.rpartition("-")[2] in _SHARED_CHARTS:
                 media[file.stem] = self._client.chart(file)
-        run.log(figures | media)
+        run.log(metrics | media)
 
     def _finish(self, run_id: str, signature: str, failed: bool = False) -> None:
         run, rows = self._open.pop(run_id)

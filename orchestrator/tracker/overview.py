@@ -3,11 +3,11 @@
 from uqsweep.orchestrator.planning.trial_id import is_scaled
 from uqsweep.orchestrator.report.tables import caveat_tables, summary_tables
 from uqsweep.orchestrator.storage.results_csv import results_table
-from uqsweep.orchestrator.storage.run_index import Manifest
+from uqsweep.orchestrator.storage.run_index import RunIndex
 from uqsweep.orchestrator.tracker.payloads import plain_variant
 
 
-def overview(manifest: Manifest) -> tuple[dict[str, float], dict[str, str]]:
+def overview(index: RunIndex) -> tuple[dict[str, float], dict[str, str]]:
     """Counts of trials, and the leaderboards and failures as HTML."""
     public = {
         slug: result.model_copy(
@@ -17,10 +17,10 @@ def overview(manifest: Manifest) -> tuple[dict[str, float], dict[str, str]]:
                 "details": result.details | {"notes": ""},
             }
         )
-        for slug, result in manifest.trials.items()
+        for slug, result in index.trials.items()
         if result.id.test_set == "test" and not is_scaled(result.id.variant)
     }
-    results = results_table(manifest.model_copy(update={"trials": public}))
+    results = results_table(index.model_copy(update={"trials": public}))
     done = sum(result.status == "ok" for result in public.values())
     tables = {
         table.name: f"<h3>{table.title}</h3>{table.cells.to_html(index=False, border=0)}"

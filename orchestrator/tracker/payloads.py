@@ -49,18 +49,18 @@ def curve_prefix(trial: Trial, fit: FitJob) -> str:
     return f"{fit.method}-{position}/" if position else f"{fit.method}/"
 
 
-def result_figures(result: TrialResult) -> dict[str, Any]:
+def result_metrics(result: TrialResult) -> dict[str, Any]:
     """`accuracy`, or in the binary task `accuracy@0.5`; other test sets get a prefix."""
     test_set = result.id.test_set
     # An external set is named after the user's folder.
     prefix = "" if test_set == "test" else f"{re.sub('^external.*', _anonymous, test_set)}/"
     prefix += f"{SCALED}/" if is_scaled(result.id.variant) else ""
-    figures: dict[str, Any] = {"status": result.status, "reason": result.error}
-    figures |= {k: v for k, v in result.details.items() if isinstance(v, int | float)}
+    metrics: dict[str, Any] = {"status": result.status, "reason": result.error}
+    metrics |= {k: v for k, v in result.details.items() if isinstance(v, int | float)}
     for scores in result.scores:
         suffix = f"@{scores['threshold']:g}" if scores.get("threshold") else ""
-        figures |= {k + suffix: v for k, v in scores.items() if v is not None and k != "threshold"}
-    return {prefix + name: value for name, value in figures.items()}
+        metrics |= {k + suffix: v for k, v in scores.items() if v is not None and k != "threshold"}
+    return {prefix + name: value for name, value in metrics.items()}
 
 
 def _anonymous(match: re.Match[str]) -> str:

@@ -19,21 +19,21 @@ from uqsweep.methods.core.randomness import derived_seed
 from uqsweep.methods.core.registry import create
 from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.images import FeatureRows, Images, Inputs
-from uqsweep.methods.networks.network import Problem
+from uqsweep.methods.networks.network import ModelSpec
 from uqsweep.orchestrator.planning.jobs import FitJob, ImageSet, Job, PredictJob, ReduceJob
 from uqsweep.orchestrator.storage.store import Failure, Record, Store
-from uqsweep.orchestrator.worker.attempt import StoreShelf
+from uqsweep.orchestrator.worker.job_storage import JobStorage
 from uqsweep.orchestrator.worker.pixels import Pixels
 
 
 @dataclass(frozen=True)
-class Workbench:
+class WorkerRuntime:
     store: Store
     pixels: Pixels
     device: torch.device
     checkpoint_seconds: float = 30.0
 
-    def images(self, chosen: ImageSet, problem: Problem) -> Images:
+    def images(self, chosen: ImageSet, problem: ModelSpec) -> Images:
         array, rows = self.pixels.of(chosen)
         return Images(array, rows, chosen.labels, problem.channels, self.device, chosen.groups)
 
@@ -47,7 +47,7 @@ class Workbench:
             inputs = self.images(job.images, job.fit.problem)
         return predict(state, inputs, draw_seed(job.fit.key))
 
-    def context(self, job: FitJob, shelf: StoreShelf) -> Context:
+    def context(self, job: FitJob, storage: JobStorage) -> Context:
         return Context(
             problem=job.problem,
             train=self.images(job.train, job.problem),
@@ -55,30 +55,30 @@ class Workbench:
             parents=[load_state(self.store, parent.key, self.device) for parent in job.parents],
             seed=job.seed,
             device=self.device,
-            shelf=shelf,
+            storage=storage,
         )
 
 
-def run_job(job: Job, bench: Workbench) -> None:
+def run_job(job: Job, runtime: WorkerRuntime) -> None:
     """Run a job whose needs are in the store, and commit its result."""
-    if bench.store.exists(f"records/{job.key}/record.json"):
+    if runtime.store.exists(f"records/{job.key}/record.json"):
         return
-    shelf = StoreShelf(bench.store, job.key, bench.checkpoint_seconds)
+    storage = JobStorage(runtime.store, job.key, runtime.checkpoint_seconds)
     if isinstance(job, FitJob):
-        record = _fit(job, bench, shelf)
+        record = _fit(job, runtime, storage)
     elif isinstance(job, ReduceJob):
-        record = _reduce(job, bench, shelf)
+        record = _reduce(job, runtime, storage)
     else:
-        record = _predict(job, bench, shelf)
-    bench.store.commit(job.key, record)
+        record = _predict(job, runtime, storage)
+    runtime.store.commit(job.key, record)
 
 
-def attempt_job(job: Job, bench: Workbench) -> Failure | None:
+def attempt_job(job: Job, runtime: WorkerRuntime) -> Failure | None:
     try:
-        run_job(job, bench)
+        run_job(job, runtime)
     except (Exception, SystemExit) as error:
         # An overlapping attempt that finished first removes this one's files.
-        if not bench.store.exists(f"records/{job.key}/record.json"):
+        if not runtime.store.exists(f"records/{job.key}/record.json"):
             return failure_from(error)
     return None
 
@@ -105,7 +105,7 @@ def load_state(store: Store, key: str, device: torch.device) -> State:
     record = store.record(key)
     return State(
         method=create(record.method, record.settings),
-        problem=Problem(**record.problem),
+        problem=ModelSpec(**record.problem),
         parts=StoredParts(record.files, store.read),
         parents=[load_state(store, parent, device) for parent in record.parents],
         device=device,
@@ -121,12 +121,12 @@ def read_arrays(store: Store, key: str) -> dict[str, np.ndarray]:
     return dict(np.load(io.BytesIO(store.read(store.record(key).files["arrays"]))))
 
 
-def _fit(job: FitJob, bench: Workbench, shelf: StoreShelf) -> Record:
-    context = bench.context(job, shelf)
+def _fit(job: FitJob, runtime: WorkerRuntime, storage: JobStorage) -> Record:
+    context = runtime.context(job, storage)
     method = create(job.method, job.settings)
     run_fit(method, context)
     return Record(
-        seconds=shelf.seconds,
+        seconds=storage.seconds,
         files=context.files,
         method=job.method,
         version=job.version,
@@ -139,19 +139,19 @@ def _fit(job: FitJob, bench: Workbench, shelf: StoreShelf) -> Record:
     )
 
 
-def _reduce(job: ReduceJob, bench: Workbench, shelf: StoreShelf) -> Record:
-    state = load_state(bench.store, job.fit.key, bench.device)
-    features = reduce_images(state, bench.images(job.images, state.problem))
-    return _record_arrays(shelf, {}, features=features.numpy())
+def _reduce(job: ReduceJob, runtime: WorkerRuntime, storage: JobStorage) -> Record:
+    state = load_state(runtime.store, job.fit.key, runtime.device)
+    features = reduce_images(state, runtime.images(job.images, state.problem))
+    return _record_arrays(storage, {}, features=features.numpy())
 
 
-def _predict(job: PredictJob, bench: Workbench, shelf: StoreShelf) -> Record:
-    state = load_state(bench.store, job.fit.key, bench.device)
-    prediction = bench.predict(state, job)
+def _predict(job: PredictJob, runtime: WorkerRuntime, storage: JobStorage) -> Record:
+    state = load_state(runtime.store, job.fit.key, runtime.device)
+    prediction = runtime.predict(state, job)
     if prediction.probabilities.shape[1] != state.problem.classes:
         raise ValueError(f"a draw must give {state.problem.classes} columns, one for each class")
     return _record_arrays(
-        shelf,
+        storage,
         _figures(prediction),
         probabilities=prediction.probabilities,
         aleatoric=prediction.aleatoric,
@@ -168,8 +168,8 @@ def _figures(prediction: Prediction) -> dict[str, float]:
     return figures
 
 
-def _record_arrays(shelf: StoreShelf, figures: dict[str, float], **arrays: np.ndarray) -> Record:
+def _record_arrays(storage: JobStorage, figures: dict[str, float], **arrays: np.ndarray) -> Record:
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
-    file = shelf.write("arrays.npz", buffer.getvalue())
-    return Record(seconds=shelf.seconds, files={"arrays": file}, figures=figures)
+    file = storage.write("arrays.npz", buffer.getvalue())
+    return Record(seconds=storage.seconds, files={"arrays": file}, figures=figures)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from uqsweep.data.cache import cached_path
-from uqsweep.data.decoding.corruptions import shifted
+from uqsweep.data.decoding.corruptions import corrupted
 from uqsweep.data.digest import digest
 from uqsweep.orchestrator.planning.jobs import ImageSet
 from uqsweep.orchestrator.storage.store import Store
@@ -22,17 +22,17 @@ class Pixels:
         source = images.source
         file = self._files[source] or _once_a_node(source, lambda to: self._download(source, to))
         array = np.load(file, mmap_mode="r")
-        if not images.shift:
+        if not images.corruption:
             return array, images.rows
 
-        def write_shifted(target: Path) -> None:
+        def write_corrupted(target: Path) -> None:
             shape = (len(images.rows), *array.shape[1:])
             result = np.lib.format.open_memmap(target, "w+", np.uint8, shape)
             for position, row in enumerate(images.rows):
-                result[position] = shifted(array[row], images.shift)
+                result[position] = corrupted(array[row], images.corruption)
             result.flush()
 
-        file = _once_a_node(digest(source, images.key), write_shifted)
+        file = _once_a_node(digest(source, images.key), write_corrupted)
         return np.load(file, mmap_mode="r"), np.arange(len(images.rows))
 
     def _download(self, source: str, target: Path) -> None:

@@ -12,19 +12,19 @@ from threadpoolctl import threadpool_limits
 from uqsweep.data.errors import InputError
 from uqsweep.methods.core.plugins import PluginFile, load_plugins
 from uqsweep.orchestrator.storage.store import Store
-from uqsweep.orchestrator.worker.execution import Workbench
+from uqsweep.orchestrator.worker.execution import WorkerRuntime
 from uqsweep.orchestrator.worker.pixels import Pixels
 
 
 @dataclass(frozen=True)
-class Workspace:
+class WorkerConfig:
     store_url: str
     pixels: Mapping[str, Path | None]
     plugins: tuple[PluginFile, ...]
     probe: str = ""  # a file that the driver has just written to the store
     checkpoint_seconds: float = 30.0
 
-    def open(self, cpus: int, gpus: float = 0.0) -> Workbench:
+    def open(self, cpus: int, gpus: float = 0.0) -> WorkerRuntime:
         torch.set_num_threads(cpus)
         threadpool_limits(cpus)
         _reuse_freed_memory()
@@ -37,7 +37,7 @@ class Workspace:
                 f"The node {platform.node()} cannot see the store {self.store_url}. Pass --store "
                 "with a shared mount or a URL, such as s3://BUCKET/x, that every node reaches."
             )
-        return Workbench(store, Pixels(self.pixels, store), device, self.checkpoint_seconds)
+        return WorkerRuntime(store, Pixels(self.pixels, store), device, self.checkpoint_seconds)
 
 
 def _reuse_freed_memory() -> None:

@@ -10,8 +10,8 @@ from torch import nn
 from uqsweep.methods.core.context import Context
 from uqsweep.methods.core.method import run_fit
 from uqsweep.methods.networks.images import Images
-from uqsweep.methods.networks.network import Problem
-from uqsweep.methods.testing.local import MemoryShelf
+from uqsweep.methods.networks.network import ModelSpec
+from uqsweep.methods.testing.local import MemoryStorage
 
 CPU = torch.device("cpu")
 
@@ -72,14 +72,14 @@ class Regression:
         self.gram = self.x.T @ self.x
 
     def fit(self, method, noise_precision=None):
-        problem, validation = Problem("small", 2, 1, 1), self.train.subset(np.array([0]))
+        problem, validation = ModelSpec("small", 2, 1, 1), self.train.subset(np.array([0]))
         parents = [Trained(self.network)]
-        context = GaussianContext(problem, self.train, validation, parents, 0, CPU, MemoryShelf())
+        context = GaussianContext(problem, self.train, validation, parents, 0, CPU, MemoryStorage())
         context.noise_precision = noise_precision
         return run_fit(method, context)
 
 
 def classification_context(network, train, validation=None, *other_parents):
     parents = [Trained(network), *other_parents]
-    problem = Problem("small", 3, 1, 6)
-    return Context(problem, train, validation or train, parents, 0, CPU, MemoryShelf())
+    problem = ModelSpec("small", 3, 1, 6)
+    return Context(problem, train, validation or train, parents, 0, CPU, MemoryStorage())

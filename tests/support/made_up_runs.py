@@ -22,7 +22,7 @@ def made_up_run(path, methods, seeds=1, count=400):
             "split": np.repeat(["validation", "calibration", "test"], count),
         }
     )
-    run.manifest.shared = {"the data": "made up", "image_size": 1}
+    run.index.shared = {"the data": "made up", "image_size": 1}
     for number, ((method, arch), (validation, test, seconds)) in enumerate(methods.items()):
         for seed in range(seeds):
             rng = np.random.default_rng([number, seed])
@@ -39,7 +39,7 @@ def made_up_run(path, methods, seeds=1, count=400):
                     "predict_seconds": seconds / 100,
                     "predicted_images": 1000,
                 }
-                run.manifest.trials[trial.slug] = TrialResult(
+                run.index.trials[trial.slug] = TrialResult(
                     id=trial,
                     status="ok",
                     fit="0",

@@ -3,7 +3,7 @@ import torch
 from uqsweep.orchestrator.config.settings import resolve_settings
 from uqsweep.orchestrator.planning.jobs import with_ancestors
 from uqsweep.orchestrator.sweep.run import Sweep
-from uqsweep.orchestrator.worker.execution import Workbench, run_job
+from uqsweep.orchestrator.worker.execution import WorkerRuntime, run_job
 from uqsweep.orchestrator.worker.pixels import Pixels
 
 
@@ -12,9 +12,9 @@ def plan(data, out, *assignments, **flags):
     return Sweep.plan(resolve_settings(flags, assignments), out)
 
 
-def bench_for(sweep, **options):
-    pixels = Pixels(sweep.workspace().pixels, sweep.store)
-    return Workbench(sweep.store, pixels, torch.device("cpu"), **options)
+def runtime_for(sweep, **options):
+    pixels = Pixels(sweep.worker_config().pixels, sweep.store)
+    return WorkerRuntime(sweep.store, pixels, torch.device("cpu"), **options)
 
 
 def jobs_of(sweep):
@@ -22,9 +22,9 @@ def jobs_of(sweep):
 
 
 def run_without_ray(sweep):
-    bench = bench_for(sweep)
+    runtime = runtime_for(sweep)
     for job in jobs_of(sweep).values():
-        run_job(job, bench)
+        run_job(job, runtime)
     return sweep
 
 

@@ -28,7 +28,7 @@ class Probe(Sgd):
             raise torch.OutOfMemoryError("CUDA out of memory")
         file = Path(self.log, f"{uuid.uuid4().hex}.json")
         entry = {"node": runtime.get_node_id(), "gpus": ray.get_gpu_ids(), "share": share}
-        entry |= {"pid": os.getpid(), "key": context.shelf._key, "start": time.time()}
+        entry |= {"pid": os.getpid(), "key": context.storage._key, "start": time.time()}
         file.write_text(json.dumps(entry))
         time.sleep(self.pause)
         parts = super().fit(context)

@@ -119,7 +119,7 @@ class Livi(Method):
             torch.optim.Adam(groups, amsgrad=True, fused=True),
             epochs=self.epochs,
             batch_size=self.batch_size,
-            shift=self.shift,
+            translation=self.shift,
             lr_at=lambda step: self.lr * cosine_decay(step / steps),
             forward=forward,
             penalty=penalty,

@@ -105,12 +105,12 @@ def test_an_external_set_is_scored_without_its_overlap_and_trains_nothing(pictur
         pictures, tmp_path / "run", binary="ant,bee", external=str(external)
     ).run
 
-    assert {t.fit for t in run.manifest.finished} == {trial.fit.key for trial in first.trials}
+    assert {t.fit for t in run.index.finished} == {trial.fit.key for trial in first.trials}
     north = run.audit().externals["external:north"]
     assert (north.overlap, north.unknown_classes) == (["bee/copy.png", "bee/near.jpg"], ["dog"])
     shown = {
         trial.id.task: run.predictions(trial)["label"].value_counts().to_dict()
-        for trial in run.manifest.finished
+        for trial in run.index.finished
         if trial.id.test_set == "external:north"
     }
     assert shown["multiclass"] == shown["ood"] == dict.fromkeys(["ant", "bee", "cat", "dog"], 5)

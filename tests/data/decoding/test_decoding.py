@@ -8,7 +8,7 @@ from PIL import Image
 from support.pictures import picture, save, write_class_folders
 
 from uqsweep.data.dataset import load_dataset
-from uqsweep.data.decoding.corruptions import STRENGTHS, shifted
+from uqsweep.data.decoding.corruptions import STRENGTHS, corrupted
 from uqsweep.data.decoding.decode import decode
 from uqsweep.data.errors import InputError
 
@@ -160,8 +160,8 @@ def test_an_image_over_the_limit_is_refused_from_its_header():
 def test_shifts_grow_with_their_strength_and_repeat_exactly(kind):
     pixels = decode(np.asarray(picture(0)), 64).pixels
     changes = [
-        np.abs(shifted(pixels, f"{kind}-{n}") - pixels.astype(int)).mean() for n in (1, 2, 3)
+        np.abs(corrupted(pixels, f"{kind}-{n}") - pixels.astype(int)).mean() for n in (1, 2, 3)
     ]
     assert 0 < changes[0] < changes[1] < changes[2]
-    as_colour = shifted(pixels.repeat(3, axis=2), f"{kind}-2")
-    assert np.array_equal(as_colour, shifted(pixels, f"{kind}-2").repeat(3, axis=2))
+    as_colour = corrupted(pixels.repeat(3, axis=2), f"{kind}-2")
+    assert np.array_equal(as_colour, corrupted(pixels, f"{kind}-2").repeat(3, axis=2))

@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance
 from support.pictures import picture, save, write_class_folders
 
 from uqsweep.data.dataset import load_dataset
-from uqsweep.data.reading.listing import PARTS
+from uqsweep.data.reading.listing import SPLITS
 from uqsweep.data.splitting.split import SHARES, split_images
 
 group_sizes = st.lists(st.lists(st.integers(1, 4), min_size=5, max_size=60), min_size=2, max_size=4)
@@ -29,7 +29,7 @@ def test_groups_stay_whole_and_every_class_gets_its_shares(sizes):
     table = table_of(sizes)
     table["split"] = split_images(table)
     assert (table.groupby("group")["split"].nunique() == 1).all()
-    counts = pd.crosstab(table["label"], table["split"])[list(PARTS)]
+    counts = pd.crosstab(table["label"], table["split"])[list(SPLITS)]
     assert (counts > 0).all().all()
     expected = np.outer(counts.sum(axis=1), list(SHARES.values()))
     assert np.abs(counts - expected).max().max() <= 2 * 4
@@ -46,7 +46,7 @@ def test_listing_order_does_not_matter(sizes, seed):
 
 def test_the_shares_are_exact_when_they_can_be():
     split = pd.Series(split_images(table_of([[1] * 100, [1] * 200])))
-    assert split.value_counts().to_dict() == dict(zip(PARTS, (195, 30, 30, 45), strict=True))
+    assert split.value_counts().to_dict() == dict(zip(SPLITS, (195, 30, 30, 45), strict=True))
 
 
 def test_image_size_does_not_change_the_split(pictures):
@@ -108,7 +108,7 @@ def test_a_given_test_set_is_kept_and_its_training_twins_are_left_out(tmp_path):
     assert dataset.left_out == 1
     assert "train/ant/twin.jpg" not in set(table["image"])
     assert ((table["split"] == "test") == table["image"].str.startswith("test/")).all()
-    assert table["split"].value_counts().to_dict() == dict(zip(PARTS, (39, 6, 6, 9), strict=True))
+    assert table["split"].value_counts().to_dict() == dict(zip(SPLITS, (39, 6, 6, 9), strict=True))
 
 
 def test_the_known_x_ray_twins_are_found_and_kept_together(xrays):

@@ -9,10 +9,10 @@ from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.method import run_fit
 from uqsweep.methods.core.registry import create, method_classes
 from uqsweep.methods.networks.architectures import architecture, architecture_names
-from uqsweep.methods.networks.images import randomly_shifted
+from uqsweep.methods.networks.images import randomly_translated
 from uqsweep.methods.networks.network import (
+    ModelSpec,
     Network,
-    Problem,
     build_network,
     count_weights,
     traced_weights,
@@ -30,20 +30,20 @@ from uqsweep.orchestrator.worker.execution import load_state
     [("small", 64, 126_436), ("alexnet", 224, 57_020_228), ("resnet50", 224, 23_516_228)],
 )
 def test_networks_have_their_known_sizes(arch, size, weights):
-    assert count_weights(Problem(arch, 4, 1, size)) == weights
+    assert count_weights(ModelSpec(arch, 4, 1, size)) == weights
 
 
 @pytest.mark.parametrize(("arch", "least"), [("small", 16), ("vgg16", 32), ("googlenet", 15)])
 def test_too_small_an_input_is_refused_with_the_least_size(arch, least):
     with pytest.raises(InputError, match=f"least size that works is {least}:"):
-        count_weights(Problem(arch, 4, 3, 8))
+        count_weights(ModelSpec(arch, 4, 3, 8))
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("arch", ["small", "mobilenet_v2", "timm/resnet10t"])
 def test_grey_and_colour_input_is_normalised_by_the_training_images(arch, channels):
     train = toy_images(10, 0, 32, channels)
-    network = build_network(Problem(arch, 3, channels, 32), CPU)
+    network = build_network(ModelSpec(arch, 3, channels, 32), CPU)
     network.normalise_like(train)
     images = train.take(torch.arange(10))
     torch.testing.assert_close(network.mean.flatten(), images.mean((0, 2, 3)))
@@ -55,7 +55,7 @@ def test_each_image_is_shifted_on_its_own_by_at_most_the_fraction():
     images = torch.zeros(500, 1, 32, 32)
     images[:, :, 10, 20] = 1
     torch.manual_seed(0)
-    _, _, rows, columns = randomly_shifted(images, 1 / 16).nonzero().T
+    _, _, rows, columns = randomly_translated(images, 1 / 16).nonzero().T
     moves = set(zip((rows - 10).tolist(), (columns - 20).tolist(), strict=True))
     assert moves == {(r, c) for r in range(-2, 3) for c in range(-2, 3)}
 
@@ -90,13 +90,13 @@ def starting_curvature(problem):
 
 @pytest.mark.parametrize("arch", ["small", "resnet18", "resnet50", "googlenet", "mobilenet_v2"])
 def test_the_default_step_is_stable_for_the_output_layer_at_the_start(arch):
-    problem, sgd = Problem(arch, 4, 1, 32), create("sgd", {})
+    problem, sgd = ModelSpec(arch, 4, 1, 32), create("sgd", {})
     limit = 2 * (1 + sgd.momentum)  # momentum SGD's, on a quadratic
     assert sgd.lr * problem.lr_scale * starting_curvature(problem) < limit
 
 
 def test_resnet50_starts_no_steeper_than_resnet18():
-    deep, shallow = (starting_curvature(Problem(a, 4, 1, 32)) for a in ("resnet50", "resnet18"))
+    deep, shallow = (starting_curvature(ModelSpec(a, 4, 1, 32)) for a in ("resnet50", "resnet18"))
     assert deep <= shallow
 
 
@@ -115,7 +115,7 @@ def test_every_method_runs_on_every_architecture(arch):
     size = 64 if arch == "alexnet" else 32
     settings = merge(PRESETS["smoke"]["settings"], merge(_TINY, {"kfl": {"max_factor": 600}}))
     train, unseen = (toy_images(count, count, size, 3) for count in (6, 3))
-    fits = LocalFits(Problem(arch, 3, 3, size), train, unseen, settings)
+    fits = LocalFits(ModelSpec(arch, 3, 3, size), train, unseen, settings)
     for name, method in method_classes().items():
         if not method.helper:
             instance = create(name, settings.get(name, {}))
@@ -127,8 +127,8 @@ def test_every_method_runs_on_every_architecture(arch):
 @pytest.mark.parametrize("arch", architecture_names())
 def test_an_outline_says_what_tracing_the_network_finds(arch):
     least = architecture(arch).outline(1, 64).least_size
-    for problem in (Problem(arch, 2, 1, least), Problem(arch, 7, 3, 100)):
+    for problem in (ModelSpec(arch, 2, 1, least), ModelSpec(arch, 7, 3, 100)):
         assert count_weights(problem) == traced_weights(problem)
     if least > 1:
         with pytest.raises(InputError, match=f"works is {least}:"):
-            traced_weights(Problem(arch, 2, 1, least - 1))
+            traced_weights(ModelSpec(arch, 2, 1, least - 1))

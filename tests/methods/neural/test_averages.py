@@ -12,7 +12,7 @@ from torch import nn
 from uqsweep.methods import Draw, State
 from uqsweep.methods.core.averaging import average, predict
 from uqsweep.methods.core.registry import create
-from uqsweep.methods.networks.network import Problem, build_network, dropout_layers
+from uqsweep.methods.networks.network import ModelSpec, build_network, dropout_layers
 from uqsweep.methods.neural import mcd
 from uqsweep.methods.testing.checks import toy_images
 from uqsweep.methods.testing.local import LocalFits
@@ -38,7 +38,7 @@ def fits():
         "mswag": {"members": 2},
         "sgld": {"burn_in": 0, "samples": 2, "cycle": 1},
     }
-    return LocalFits(Problem("small", 3, 1, 16), toy_images(64, 0), toy_images(30, 1), settings)
+    return LocalFits(ModelSpec("small", 3, 1, 16), toy_images(64, 0), toy_images(30, 1), settings)
 
 
 def test_probabilities_are_averaged_and_not_logits():
@@ -71,7 +71,7 @@ def test_mcd_gives_a_linear_output_its_known_mean_and_variance():
     head.weight.data = torch.tensor([[0.5] * 4, [0.0] * 4])
     network = nn.Sequential(OrderedDict(flat=nn.Flatten(), drop=nn.Dropout(0.3), head=head))
     x = torch.arange(1.0, 5).view(1, 1, 2, 2)
-    draws = mcd_draws(network, Problem("small", 2, 1, 2), 4000)
+    draws = mcd_draws(network, ModelSpec("small", 2, 1, 2), 4000)
     log_odds = torch.cat([-outputs_of(draw, x).diff() for draw in draws])
     assert log_odds.mean() == pytest.approx(5, rel=0.02)
     assert log_odds.var() == pytest.approx(0.3 / 0.7 * 0.25 * 30, rel=0.07)
@@ -88,7 +88,7 @@ class Bypassed(nn.Sequential):
 def test_masks_share_what_precedes_dropout_and_that_changes_nothing(
     monkeypatch, arch, size, bypass
 ):
-    problem, images = Problem(arch, 3, 1, size), toy_images(4, 0, size).take(torch.arange(4))
+    problem, images = ModelSpec(arch, 3, 1, size), toy_images(4, 0, size).take(torch.arange(4))
     network = build_network(problem, CPU)
     if bypass:
         network.body[-1] = Bypassed(network.body[-1])
@@ -114,7 +114,7 @@ def test_a_shared_stage_runs_once_a_batch_for_all_its_draws():
 
 
 def test_mcd_adds_dropout_to_a_resnet_and_leaves_batch_norm_frozen(monkeypatch):
-    problem = Problem("resnet18", 3, 1, 16)
+    problem = ModelSpec("resnet18", 3, 1, 16)
     network = build_network(problem, CPU)
     assert len(dropout_layers(network)) == 1
     before = {name: buffer.clone() for name, buffer in network.named_buffers()}

@@ -11,7 +11,7 @@ from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.diagnostics import split_rhat
 from uqsweep.methods.core.method import run_fit
 from uqsweep.methods.core.registry import create
-from uqsweep.methods.networks.network import Problem
+from uqsweep.methods.networks.network import ModelSpec
 from uqsweep.methods.neural import bagging, bmc, hmc, sngp
 from uqsweep.methods.neural.laplace import last_layer as lll
 from uqsweep.methods.neural.sgd import Sgd
@@ -22,7 +22,7 @@ from uqsweep.methods.training.last_layer import features_of
 
 def fits_on(train, **settings):
     return LocalFits(
-        Problem("small", 3, 1, 16), train, toy_images(30, 1), {"sgd": {"epochs": 2}} | settings
+        ModelSpec("small", 3, 1, 16), train, toy_images(30, 1), {"sgd": {"epochs": 2}} | settings
     )
 
 

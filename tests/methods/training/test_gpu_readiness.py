@@ -11,7 +11,7 @@ from uqsweep.methods.core.averaging import average, predict
 from uqsweep.methods.core.method import run_fit
 from uqsweep.methods.core.registry import create
 from uqsweep.methods.networks import precision
-from uqsweep.methods.networks.network import Problem, build_network
+from uqsweep.methods.networks.network import ModelSpec, build_network
 from uqsweep.methods.neural import samplers
 from uqsweep.methods.testing.checks import toy_images
 from uqsweep.methods.testing.local import LocalFits
@@ -40,7 +40,7 @@ class Operations(TorchDispatchMode):
 
 @pytest.fixture(scope="module")
 def fits():
-    return LocalFits(Problem("small", 3, 1, 16), toy_images(96, 0), toy_images(12, 1), SMOKE)
+    return LocalFits(ModelSpec("small", 3, 1, 16), toy_images(96, 0), toy_images(12, 1), SMOKE)
 
 
 def fit_watched(fits, name, **settings):
@@ -78,7 +78,7 @@ def test_a_network_trained_in_bfloat16_learns_the_same(fits, monkeypatch):
 
 def test_a_samplers_step_takes_as_many_kernels_for_a_deep_network_as_for_a_shallow_one(monkeypatch):
     def kernels(arch):
-        network = build_network(Problem(arch, 3, 1, 32), torch.device("cpu"))
+        network = build_network(ModelSpec(arch, 3, 1, 32), torch.device("cpu"))
         before = {name: (w.clone(), w.stride()) for name, w in network.named_parameters()}
         chain = samplers.Chain(create("sghmc", {}), network, 1.0, 100, 0)
         for name, weights in network.named_parameters():

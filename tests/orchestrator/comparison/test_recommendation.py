@@ -53,7 +53,7 @@ def test_the_leader_comes_from_validation_and_ties_are_called_ties(run):
 
 def test_a_method_that_failed_on_a_seed_does_not_lead_on_the_others(tmp_path):
     run = made_up_run(tmp_path, METHODS, seeds=2)
-    for trial in run.manifest.trials.values():
+    for trial in run.index.trials.values():
         if (trial.id.method, trial.id.seed) == ("de", 1):
             trial.status = "failed"
     run.save()

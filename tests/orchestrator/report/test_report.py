@@ -11,7 +11,7 @@ from support.pictures import write_class_folders
 from support.planning import run_folder_without_ray
 from support.running import orchestrate, results
 
-from uqsweep.data.decoding.corruptions import SHIFTS
+from uqsweep.data.decoding.corruptions import CORRUPTIONS
 
 HOSTILE = ["=1+2", "<img src=x onerror=alert(1)>", r"$\input{x}_50% & [a]|b$"]
 
@@ -117,7 +117,7 @@ def test_shifts_score_the_test_images_with_the_clean_temperature(run):
     rows = results(run.path).query(
         "task == 'multiclass' and method == 'lr' and arch == 'pixels' and seed == 0"
     )
-    assert set(rows["test_set"]) == {"test", *SHIFTS}
+    assert set(rows["test_set"]) == {"test", *CORRUPTIONS}
     assert rows["temperature"].nunique() == 1
     nll = rows.query("variant == 'base'").set_index("test_set")["nll"]
     assert nll["test"] < nll["contrast-1"] < nll["contrast-2"] < nll["contrast-3"]

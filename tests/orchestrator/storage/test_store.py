@@ -1,23 +1,23 @@
 import json
 
 import pytest
-from support.planning import bench_for, plan, run_folder_without_ray
+from support.planning import plan, run_folder_without_ray, runtime_for
 from support.s3 import s3_server
 
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator import api
 from uqsweep.orchestrator.storage.store import Record, Store
-from uqsweep.orchestrator.worker.attempt import StoreShelf
 from uqsweep.orchestrator.worker.execution import run_job
+from uqsweep.orchestrator.worker.job_storage import JobStorage
 
 
 def test_two_overlapping_attempts_leave_one_whole_result(store_url):
     stores = [Store(store_url) for _ in range(2)]
-    shelves = [StoreShelf(store, "key", 30) for store in stores]
-    first = [shelf.write("a.bin", bytes([n])) for n, shelf in enumerate(shelves)]
+    storages = [JobStorage(store, "key", 30) for store in stores]
+    first = [storage.write("a.bin", bytes([n])) for n, storage in enumerate(storages)]
     assert stores[0].finished() == set()
     for n in (1, 0):
-        files = {"a": first[n], "b": shelves[n].write("b.bin", bytes([n]))}
+        files = {"a": first[n], "b": storages[n].write("b.bin", bytes([n]))}
         stores[n].commit("key", Record(seconds=n, files=files))
     store = Store(store_url)
     assert [store.read(file) for file in store.record("key").files.values()] == [b"\1", b"\1"]
@@ -27,19 +27,19 @@ def test_two_overlapping_attempts_leave_one_whole_result(store_url):
 def test_a_fit_resumes_from_its_checkpoint_to_the_same_weights(pictures, tmp_path, monkeypatch):
     calm, troubled = (plan(pictures, tmp_path / name) for name in "ab")
     job = calm.trials[0].fit
-    run_job(job, bench_for(calm))
-    report, epochs = StoreShelf.report, []
+    run_job(job, runtime_for(calm))
+    report, epochs = JobStorage.report, []
 
-    def report_or_die(shelf, curve):
+    def report_or_die(storage, curve):
         epochs.append(len(curve))
         if epochs == [1, 2, 3]:
             raise KeyboardInterrupt
-        report(shelf, curve)
+        report(storage, curve)
 
-    monkeypatch.setattr(StoreShelf, "report", report_or_die)
+    monkeypatch.setattr(JobStorage, "report", report_or_die)
     with pytest.raises(KeyboardInterrupt):
-        run_job(job, bench_for(troubled, checkpoint_seconds=0))
-    run_job(job, bench_for(troubled))
+        run_job(job, runtime_for(troubled, checkpoint_seconds=0))
+    run_job(job, runtime_for(troubled))
     assert epochs == [1, 2, 3, 3, 4, 5]
     a, b = (s.store.read(s.store.record(job.key).files["weights"]) for s in (calm, troubled))
     assert a == b
@@ -69,6 +69,6 @@ def store_url(request, tmp_path, monkeypatch):
 def test_a_run_and_its_export_work_from_any_store(pictures, tmp_path, store_url):
     run = run_folder_without_ray(pictures, tmp_path / "run", methods="de", store=store_url).run
     api.export(run.path, tmp_path / "model", calibrated=False)
-    expected = run.predictions(run.manifest.finished[0]).head(3)
+    expected = run.predictions(run.index.finished[0]).head(3)
     found = api.predict(tmp_path / "model", [pictures / name for name in expected["image"]])
     assert found["p:ant"].tolist() == pytest.approx(expected["p:ant"].tolist(), abs=1e-5)

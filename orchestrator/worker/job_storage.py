@@ -13,7 +13,7 @@ from uqsweep.methods.core import parts
 from uqsweep.orchestrator.storage.store import Curve, Store
 
 
-class StoreShelf:
+class JobStorage:
     def __init__(self, store: Store, key: str, checkpoint_seconds: float) -> None:
         self._store, self._key, self._checkpoint_seconds = store, key, checkpoint_seconds
         self._attempt = uuid.uuid4().hex[:8]
