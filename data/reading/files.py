@@ -10,9 +10,12 @@ from uqsweep.data.reading.listing import check_count, check_file_size
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom"),
     *(".gif", ".pgm", ".ppm", ".jp2", ".avif", ".ima"),
-    ".heic",  # which cannot be decoded, and should be reported instead of passed over
+    ".heic",  # cannot be decoded; listed so that it is reported as unreadable
 )
-DICOM_HEADER_BYTES = 132
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+# Files that stand for many images: archives, arrays and tables.
+COLLECTION_SUFFIXES = (".zip", ".npz", *TABLE_SUFFIXES)
+DICOM_HEADER_BYTES = 132  # a preamble of 128 bytes, then "DICM" (DICOM PS3.10, section 7.1)
 
 
 def is_hidden(name: str) -> bool:

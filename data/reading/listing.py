@@ -5,11 +5,12 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from uqsweep.data.errors import InputError
+
+if TYPE_CHECKING:  # the command line imports this module, and must start quickly
+    import numpy as np
 
 SPLITS = ("train", "validation", "calibration", "test")
 MAX_IMAGES = 1_000_000
@@ -33,7 +34,7 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class Listing:
     entries: list[Entry]
-    read: Callable[[str], bytes | np.ndarray]  # a file's content, or pixels
+    read: "Callable[[str], bytes | np.ndarray]"  # a file's content, or pixels
     stamp: str  # changes whenever an image's content may have
     unusable: list[str] = field(default_factory=list)  # missing and unlabelled images, and why
     how_read: str = ""

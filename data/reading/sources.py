@@ -9,6 +9,7 @@ from uqsweep.data.digest import digest_bytes
 from uqsweep.data.errors import InputError
 from uqsweep.data.reading.archives import list_zip
 from uqsweep.data.reading.arrays import list_npz
+from uqsweep.data.reading.files import TABLE_SUFFIXES
 from uqsweep.data.reading.folders import list_folder
 from uqsweep.data.reading.listing import Entry, Listing, ReadOptions
 from uqsweep.data.reading.manifests import list_manifest
@@ -23,7 +24,7 @@ def list_source(source: str, options: ReadOptions = ReadOptions()) -> Listing:  
     suffix = path.suffix.lower() if path.is_file() else ""
     if path.is_dir():
         return list_folder(path)
-    if suffix in (".csv", ".tsv", ".txt", ".xlsx"):
+    if suffix in TABLE_SUFFIXES:
         return list_manifest(path, options)
     if suffix == ".zip":
         return list_zip(path)
