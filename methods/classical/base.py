@@ -13,18 +13,24 @@ from uqsweep.methods.networks.images import FeatureRows, Images
 
 
 class OnFeatures(Method):
-    """Its draws take rows of features, so that all classifiers share one pass over the images."""
+    """A method that classifies rows of features in place of images.
+
+    All such methods share one `features` fit, and so one pass over the images.
+    """
 
     classical = True
 
     def parents(self, arch: str) -> list[Parent]:
+        """The shared `features` fit."""
         return [Parent("features")]
 
     def inputs(self, state: State, images: Images) -> FeatureRows:
+        """The images' principal components, as float64 on the CPU."""
         return FeatureRows(reduce_images(state.parents[0], images))
 
     @staticmethod
     def training_data(context: Context) -> tuple[np.ndarray, np.ndarray]:
+        """The training images' features and labels."""
         features = context.parents[0].parts[TRAINING_FEATURES]["values"]
         return features.numpy(), context.train.labels.cpu().numpy()
 
@@ -33,12 +39,15 @@ class Estimator(OnFeatures):
     """A method that is one scikit-learn classifier."""
 
     @abstractmethod
-    def estimator(self, labels: np.ndarray, seed: int) -> Any: ...
+    def estimator(self, labels: np.ndarray, seed: int) -> Any:
+        """The unfitted classifier. The training `labels` let it adapt to a small data set."""
 
     def fit(self, context: Context) -> Parts:
+        """Fit the classifier to the training features."""
         features, labels = self.training_data(context)
         return {"estimator": self.estimator(labels, context.seed % 2**32).fit(features, labels)}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """One draw: the classifier's `predict_proba`."""
         estimator = state["estimator"]
         yield Draw(lambda features: torch.tensor(estimator.predict_proba(features.numpy())).log())

@@ -7,7 +7,9 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from uqsweep.methods.classical.base import Estimator
-from uqsweep.methods.core import register, searchable
+from uqsweep.methods.core import register, searchable, setting
+
+_LEAF_SIZE = "Least number of training images in a leaf."
 
 
 @register("rf")
@@ -15,10 +17,11 @@ from uqsweep.methods.core import register, searchable
 class RandomForest(Estimator):
     """Random forest."""
 
-    trees: PositiveInt = 300
-    leaf_size: PositiveInt = searchable(2, log=(1, 20))
+    trees: PositiveInt = setting(300, "Number of trees.")
+    leaf_size: PositiveInt = searchable(2, _LEAF_SIZE, log=(1, 20))
 
     def estimator(self, labels: np.ndarray, seed: int) -> Any:
+        """A `RandomForestClassifier`."""
         from sklearn.ensemble import RandomForestClassifier
 
         return RandomForestClassifier(
@@ -32,10 +35,17 @@ class SupportVectorMachine(Estimator):
     """RBF support vector machine, with Platt scaling cross-validated on the training images."""
 
     embeds_training_data = True
-    c: PositiveFloat = searchable(3.0, log=(0.1, 100.0))
-    gamma: PositiveFloat = searchable(0.02, log=(0.001, 0.2))
+    c: PositiveFloat = searchable(
+        3.0, "Penalty on margin violations (C, no unit). Larger regularises less.", log=(0.1, 100.0)
+    )
+    gamma: PositiveFloat = searchable(
+        0.02,
+        "Inverse squared width of the RBF kernel, on features whose mean variance is 1.",
+        log=(0.001, 0.2),
+    )
 
     def estimator(self, labels: np.ndarray, seed: int) -> Any:
+        """An `SVC`, calibrated on 2 to 5 folds, as many as the rarest class allows."""
         from sklearn.calibration import CalibratedClassifierCV
         from sklearn.svm import SVC
 
@@ -49,9 +59,12 @@ class NearestNeighbours(Estimator):
     """k nearest neighbours."""
 
     embeds_training_data = True
-    neighbours: PositiveInt = searchable(15, log=(3, 100))
+    neighbours: PositiveInt = searchable(
+        15, "Number of nearest training images that vote.", log=(3, 100)
+    )
 
     def estimator(self, labels: np.ndarray, seed: int) -> Any:
+        """An exact `KNeighborsClassifier`, with no more neighbours than training images."""
         from sklearn.neighbors import KNeighborsClassifier
 
         return KNeighborsClassifier(min(self.neighbours, len(labels)), algorithm="brute")
@@ -62,9 +75,14 @@ class NearestNeighbours(Estimator):
 class Logistic(Estimator):
     """Multinomial logistic regression."""
 
-    c: PositiveFloat = searchable(1.0, log=(1e-3, 100.0))
+    c: PositiveFloat = searchable(
+        1.0,
+        "Inverse strength of the L2 penalty (C, no unit). Larger regularises less.",
+        log=(1e-3, 100.0),
+    )
 
     def estimator(self, labels: np.ndarray, seed: int) -> Any:
+        """A `LogisticRegression` with an L2 penalty."""
         from sklearn.linear_model import LogisticRegression
 
         return LogisticRegression(C=self.c, max_iter=2000)
@@ -75,9 +93,10 @@ class Logistic(Estimator):
 class DecisionTree(Estimator):
     """Decision tree."""
 
-    leaf_size: PositiveInt = searchable(10, log=(2, 200))
+    leaf_size: PositiveInt = searchable(10, _LEAF_SIZE, log=(2, 200))
 
     def estimator(self, labels: np.ndarray, seed: int) -> Any:
+        """A `DecisionTreeClassifier`."""
         from sklearn.tree import DecisionTreeClassifier
 
         return DecisionTreeClassifier(min_samples_leaf=self.leaf_size, random_state=seed)
@@ -88,9 +107,14 @@ class DecisionTree(Estimator):
 class NaiveBayes(Estimator):
     """Gaussian naive Bayes."""
 
-    smoothing: PositiveFloat = searchable(1e-6, log=(1e-9, 1.0))
+    smoothing: PositiveFloat = searchable(
+        1e-6,
+        "Added to every variance, as a share of the largest feature variance.",
+        log=(1e-9, 1.0),
+    )
 
     def estimator(self, labels: np.ndarray, seed: int) -> Any:
+        """A `GaussianNB`."""
         from sklearn.naive_bayes import GaussianNB
 
         return GaussianNB(var_smoothing=self.smoothing)

@@ -8,14 +8,15 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, setting
 from uqsweep.methods.networks.architectures import PIXELS
 from uqsweep.methods.networks.images import Images
 from uqsweep.methods.networks.network import Network
 
 # Exports leave out parts whose names start with `training_`.
 TRAINING_FEATURES = "training_features"
-_PIXEL_GRID = 64
+# These two bound the matrix that PCA decomposes: 330 MB a channel for pixels.
+_PIXEL_GRID = 64  # larger images are pooled down to this side
 _MOST_PCA_IMAGES = 20_000
 
 
@@ -25,13 +26,17 @@ class Features(Method):
     """Principal components, fitted on training images and shared by the classical methods."""
 
     helper = True
-    components: PositiveInt = 50
+    components: PositiveInt = setting(
+        50, "Number of principal components that the classical methods get."
+    )
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd, whose network gives the features, unless they are the pixels."""
         return [] if arch == PIXELS else [Parent("sgd")]
 
     @torch.no_grad()
     def fit(self, context: Context) -> Parts:
+        """Find the components by randomised SVD, and project all the training images on them."""
         extract = _extractor(context.parents[0].network() if context.parents else None)
         sample = _apply(extract, context.train.sample(_MOST_PCA_IMAGES, context.seed))
         mean = sample.mean(0)
@@ -45,9 +50,11 @@ class Features(Method):
         return {"projection": projection, TRAINING_FEATURES: {"values": reduced}}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """Refuse: this helper has no predictions."""
         raise TypeError("features are an input to other methods and predict nothing")
 
     def stored_values(self, weights: int) -> float:
+        """Counted as nothing, because it stores no network."""
         return 0.0
 
 

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from uqsweep.methods.classical.base import OnFeatures
-from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable
+from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable, setting
 
 
 @register("gb")
@@ -16,11 +16,18 @@ from uqsweep.methods.core import Context, Draw, Parts, State, register, searchab
 class GradientBoosting(OnFeatures):
     """Gradient-boosted trees."""
 
-    rounds: PositiveInt = 200
-    lr: PositiveFloat = searchable(0.05, log=(0.01, 0.3))
-    depth: PositiveInt = searchable(5, linear=(2, 8))
+    rounds: PositiveInt = setting(
+        200, "Number of boosting rounds. Each adds one tree for each class."
+    )
+    lr: PositiveFloat = searchable(
+        0.05, "Factor that shrinks each tree's contribution (eta, no unit).", log=(0.01, 0.3)
+    )
+    depth: PositiveInt = searchable(
+        5, "Greatest depth of a tree, in levels of splits.", linear=(2, 8)
+    )
 
     def fit(self, context: Context) -> Parts:
+        """Boost on the softmax loss, giving each tree 80% of the images and of the features."""
         import xgboost
 
         settings = {
@@ -39,6 +46,7 @@ class GradientBoosting(OnFeatures):
         return {"booster": bytes(booster.save_raw("json"))}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """One draw: the softmax of the booster's margins."""
         import xgboost
 
         booster = xgboost.Booster(model_file=bytearray(state["booster"]))

@@ -12,24 +12,35 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from uqsweep.methods.classical.base import OnFeatures
-from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable
+from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable, setting
 from uqsweep.methods.training.loop import cosine_decay
 
-_BATCH = 256
+_BATCH = 256  # images in each step
 _STEPS_AN_EPOCH = 20  # fixed, so that small and large sets both converge
 
 
 @register("gp")
 @dataclass(frozen=True)
 class GaussianProcess(OnFeatures):
-    """Sparse variational GP: one latent function a class, an RBF kernel, a softmax likelihood."""
+    """Sparse variational GP: one latent function a class, an RBF kernel, a softmax likelihood.
 
-    inducing: PositiveInt = 200
-    epochs: PositiveInt = 20
-    lr: PositiveFloat = searchable(0.05, log=(0.005, 0.2))
-    samples: PositiveInt = 100
+    It maximises a lower bound on the marginal likelihood, with a Gaussian posterior at the inducing
+    points. Classes are independent under that posterior.
+    """
+
+    inducing: PositiveInt = setting(200, "Number of inducing points.")
+    epochs: PositiveInt = setting(
+        20, "Length of training, in epochs of 20 steps whatever the number of images."
+    )
+    lr: PositiveFloat = searchable(
+        0.05, "Adam's first step size (no unit), which falls along a cosine.", log=(0.005, 0.2)
+    )
+    samples: PositiveInt = setting(
+        100, "Number of draws of the latent functions that a prediction averages."
+    )
 
     def fit(self, context: Context) -> Parts:
+        """Learn the kernel, the inducing points and their posterior with Adam, on the CPU."""
         features, labels = map(torch.tensor, self.training_data(context))
         start = _scattered(features, labels, min(self.inducing, len(features)))
         model = _model(start, context.problem.classes)
@@ -52,6 +63,7 @@ class GaussianProcess(OnFeatures):
         return {"model": model.state_dict()}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """Quasi-random draws from each image's marginal posterior over its logits."""
         weights = state.parts["model"]
         model = _model(weights["variational_strategy.inducing_points"], state.problem.classes)
         model.load_state_dict(weights)
@@ -66,12 +78,14 @@ class GaussianProcess(OnFeatures):
             mean, deviation = marginals(features)
             return (mean + deviation * noise).log_softmax(-1)
 
-        # Every image shares the noise, so its error does not average out: spread it evenly.
+        # All images use the same noise, so its sampling error would bias them all alike.
+        # Sobol points make that error smaller than random points would.
         sobol = torch.quasirandom.SobolEngine(state.problem.classes, scramble=True, seed=seed)
         for uniform in sobol.draw(self.samples, dtype=torch.float64):
             yield Draw(partial(log_probabilities, torch.special.ndtri(uniform.clamp(min=1e-9))))
 
     def effort(self) -> float:
+        """An epoch on features counts as a fifth of a network's epoch."""
         return self.epochs / 5
 
 

@@ -14,12 +14,14 @@ from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.images import Images, Inputs
 from uqsweep.methods.networks.precision import tf32_convolutions
 
-_TRACED_IMAGES = 256
-_MOST_ROWS_AT_ONCE = 2**22  # draws × images
+_TRACED_IMAGES = 256  # R-hat and ESS are computed on this many images, to bound their memory
+_MOST_ROWS_AT_ONCE = 2**22  # draws × images; a memory budget of 16 MiB a class in float32
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """A method's model average on some images."""
+
     probabilities: np.ndarray  # images × classes
     aleatoric: np.ndarray  # the draws' mean entropy, in nats
     draws: int
@@ -36,7 +38,11 @@ def predict(state: State, inputs: Inputs, seed: int = 0) -> Prediction:
 
 @torch.no_grad()
 def average(draws: Iterable[Draw], images: Inputs) -> Prediction:
-    """Average probabilities, never logits."""
+    """The weighted mean of the draws' probabilities, and of their entropies.
+
+    This is a Monte Carlo estimate of the posterior predictive distribution, so it is only as good
+    as the draws. Probabilities are averaged, never logits, in float64 on the CPU.
+    """
     total_weight, count = 0.0, 0
     mixture = entropy = torch.zeros((), dtype=torch.float64)
     chains = defaultdict(list)

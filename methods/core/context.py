@@ -18,7 +18,7 @@ from uqsweep.methods.networks.images import Images
 from uqsweep.methods.networks.network import ModelSpec, Network, build_network
 
 Curve = list[dict[str, float]]
-# No classifier that still learns has a loss near this many nats.
+# A training loss above this many nats counts as divergence. Guessing among 1,000 classes costs 7.
 _DIVERGED_LOSS = 1e4
 
 
@@ -28,16 +28,32 @@ class FitStorage(Protocol):
     def write(self, name: str, content: bytes) -> str:
         """Store a file and return the name to read it by."""
 
-    def read(self, file: str) -> bytes: ...
-    def report(self, curve: Curve) -> None: ...
-    def checkpoint_due(self) -> bool: ...
-    def save_checkpoint(self, checkpoint: dict[str, Any]) -> None: ...
-    def load_checkpoint(self) -> dict[str, Any] | None: ...
-    def pretrained_weights(self, weights_hash: str) -> Mapping[str, Tensor]: ...
+    def read(self, file: str) -> bytes:
+        """The content of a file that `write` named."""
+
+    def report(self, curve: Curve) -> None:
+        """Publish the learning curve so far."""
+
+    def checkpoint_due(self) -> bool:
+        """Whether to save a checkpoint now. Asked after every epoch."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Replace the fit's checkpoint."""
+
+    def load_checkpoint(self) -> dict[str, Any] | None:
+        """The last checkpoint, or None if the fit starts from the beginning."""
+
+    def pretrained_weights(self, weights_hash: str) -> Mapping[str, Tensor]:
+        """The `state_dict` of the pretrained body that has this hash."""
 
 
 @dataclass
 class Context:
+    """The input of `Method.fit`: images, fitted parents, a seed, a device and storage.
+
+    It holds no calibration or test images, so a method cannot learn from them.
+    """
+
     problem: ModelSpec
     train: Images
     validation: Images
@@ -58,7 +74,7 @@ class Context:
         return network
 
     def nll(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """The likelihood, as a mean over the batch."""
+        """The negative log-likelihood of the labels given logits, in nats, as a batch mean."""
         return cross_entropy(outputs, labels)
 
     def epochs(self, count: int, **stateful: Any) -> Iterator[int]:
@@ -116,6 +132,7 @@ class Context:
         self.files[name] = self.storage.write(f"{name}.{suffix}", content)
 
     def kept(self, name: str) -> Any:
+        """Load a part that `keep` stored, with its tensors on `device`."""
         return on_device(parts.StoredParts(self.files, self.storage.read)[name], self.device)
 
     def note(self, restriction: str) -> None:

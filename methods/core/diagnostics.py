@@ -2,17 +2,27 @@
 
 import numpy as np
 
-LEAST_DRAWS = 4
+LEAST_DRAWS = 4  # each half of a chain needs two draws to have a variance
 
 
 def split_rhat(traces: np.ndarray) -> np.ndarray:
-    """One value for each quantity in `traces`, which is chains × draws × quantities."""
+    """Split R-hat for each quantity in `traces`, which is chains × draws × quantities.
+
+    It tends to 1 if all half-chains sample one distribution with finite variance. A larger value
+    shows that they have not mixed; a value near 1 does not prove that they have, because all may
+    miss the same mode. It is NaN for a constant quantity.
+    """
     within, pooled = _variances(_halves(traces))
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.sqrt(pooled / within)
 
 
 def effective_sample_size(traces: np.ndarray) -> np.ndarray:
+    """For each quantity, how many independent draws would estimate its mean as precisely.
+
+    `traces` is chains × draws × quantities. The estimate assumes stationary chains, is noisy for
+    short ones, and never exceeds the number of draws.
+    """
     halves = _halves(traces)
     chains, draws, _ = halves.shape
     _, pooled = _variances(halves)

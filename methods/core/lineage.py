@@ -27,7 +27,11 @@ def parent_place(
 
 
 def fit_seed(sweep_seed: int, member: Member, method: str) -> int:
-    """Hashed, not added, so that no two seeds of a sweep share an ensemble member."""
-    while member and member[-1] == 0:  # member 0 is the fit that everything else shares
+    """The seed of one fit.
+
+    The member is hashed with the sweep's seed, not added to it. Otherwise member 1 of seed 0 would
+    be member 0 of seed 1, and repeats of an ensemble would not be independent.
+    """
+    while member and member[-1] == 0:  # member 0 is the same fit as the method's own trial
         member = member[:-1]
     return derived_seed(sweep_seed, member, method)

@@ -35,14 +35,19 @@ class Method(ABC):
     embeds_training_data: ClassVar[bool] = False  # its parts hold training images' features
 
     def parents(self, arch: str) -> Sequence[Parent]:
+        """The fits that this one builds on. They arrive in this order as `context.parents`."""
         return ()
 
     @abstractmethod
-    def fit(self, context: Context) -> Parts: ...
+    def fit(self, context: Context) -> Parts:
+        """Learn from `context.train`, and return by name all that `draws` will need."""
 
     @abstractmethod
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
-        """Yield lazily. A draw with no `shared` stage need only last until the next is made."""
+        """Yield the models to average, lazily. The same state and seed must give the same draws.
+
+        A draw with no `shared` stage is used before the next is made, so all can reuse one network.
+        """
 
     def inputs(self, state: State, images: Images) -> Inputs:
         """What its draws take for these images. `OnFeatures` gives their features instead."""
@@ -62,6 +67,7 @@ class Method(ABC):
 
 
 def run_fit(method: Method, context: Context) -> State:
+    """Seed torch, fit the method with TF32 off, and store the parts that it returns."""
     torch.manual_seed(context.seed)
     with tf32_convolutions(False):
         learned = method.fit(context)

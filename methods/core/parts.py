@@ -39,6 +39,7 @@ def encode(part: Any) -> tuple[str, bytes]:
 
 
 def decode(file: str, content: bytes) -> Any:
+    """The part that `encode` turned into this content. The file's suffix gives its type."""
     if file.endswith(".safetensors"):
         return safetensors.torch.load(content)
     if file.endswith(".skops"):

@@ -21,13 +21,17 @@ _FILE_MODULE_PREFIX = "uqsweep_plugin_"
 
 @dataclass(frozen=True)
 class PluginFile:
-    """Carries the source, so that workers run what was planned even if the file changes."""
+    """A plugin's file name and source.
+
+    Workers get the source and not the path, so they run what was planned even if the file changes.
+    """
 
     name: str
     source: bytes
 
     @classmethod
     def read(cls, path: Path) -> "PluginFile":
+        """Read a plugin from disk. Raises InputError if that fails."""
         try:
             return cls(path.name, path.read_bytes())
         except OSError as error:
@@ -35,6 +39,7 @@ class PluginFile:
 
 
 def load_plugins(files: Sequence[PluginFile] = ()) -> None:
+    """Import the installed plugins and these files, each once, which registers what they define."""
     _load_entry_points()
     for file in files:
         module = ModuleType(_FILE_MODULE_PREFIX + digest_bytes(file.source))
@@ -49,6 +54,7 @@ def load_plugins(files: Sequence[PluginFile] = ()) -> None:
 
 
 def method_version(method: Any) -> str:
+    """The version in a method's job keys: its `version`, and a hash of its source if a plugin."""
     return "-".join(filter(None, [str(method.version), source_version(method)]))
 
 

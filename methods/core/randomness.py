@@ -12,9 +12,13 @@ def derived_seed(*purpose: object) -> int:
 
 
 def generator(*purpose: object) -> torch.Generator:
+    """A CPU random number generator seeded with `derived_seed(*purpose)`."""
     return torch.Generator().manual_seed(derived_seed(*purpose))
 
 
 def normal_like(like: Tensor, source: torch.Generator) -> Tensor:
-    """Drawn on the CPU, so that a model fitted on a GPU gives the same draws without one."""
+    """Standard normal noise with the shape, type and device of `like`.
+
+    It is drawn on the CPU, so that a model fitted on a GPU gives the same draws without one.
+    """
     return torch.randn(like.shape, generator=source, dtype=like.dtype).to(like.device)

@@ -42,10 +42,12 @@ class State:
         return build_network(self.problem, self.device, self.parts[part])
 
     def draws(self, seed: int) -> Iterator[Draw]:
+        """The fitted method's draws for this seed."""
         return self.method.draws(self, seed)
 
 
 def on_device(part: Any, device: torch.device) -> Any:
+    """A part with its tensors moved to `device`. Parts that are not dicts are unchanged."""
     if isinstance(part, dict):
         return {k: v.to(device) if isinstance(v, Tensor) else v for k, v in part.items()}
     return part

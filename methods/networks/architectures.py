@@ -17,7 +17,7 @@ PIXELS = "pixels"  # the `arch` of a classical method that uses no network
 
 
 class Outline(NamedTuple):
-    """What a plan needs to know about a body."""
+    """A body's sizes, known without building it: weights, features and least image side."""
 
     weights: int
     width: int  # of its features
@@ -26,6 +26,8 @@ class Outline(NamedTuple):
 
 @dataclass(frozen=True)
 class Architecture:
+    """How to build a body, and what training needs to know about it."""
+
     build: Builder
     rgb_only: bool = False  # grey images are repeated over three channels
     has_pretrained: bool = False
@@ -52,10 +54,12 @@ def register_architecture(name: str, **traits: Any) -> Callable[[AnyBuilder], An
 
 
 def architecture_names() -> list[str]:
+    """The registered names, which leave out `timm/NAME`."""
     return list(_ARCHITECTURES)
 
 
 def architecture(name: str) -> Architecture:
+    """Look up a registered name or `timm/NAME`. Raises InputError for any other."""
     if name.startswith(TIMM_PREFIX):
         build = partial(_timm_body, name.removeprefix(TIMM_PREFIX))
         return Architecture(build, rgb_only=True, has_pretrained=True)
@@ -65,6 +69,7 @@ def architecture(name: str) -> Architecture:
 
 
 def _small_outline(channels: int, size: int) -> Outline:
+    # Counted from `_small_body`: its fixed layers, its first convolution and its dense layer.
     return Outline(60_496 + 144 * channels + 4096 * (size // 16) ** 2, 64, 16)
 
 
@@ -89,7 +94,7 @@ def _torchvision_body(name: str, channels: int, size: int, pretrained: bool) -> 
         options |= {} if pretrained else {"aux_logits": False, "init_weights": False}
         options["transform_input"] = False
     if name == "resnet50":
-        # Sixteen branches at full strength make the features so large that training blows up.
+        # Start each residual branch at zero. Otherwise the features are so large that SGD diverges.
         options["zero_init_residual"] = True
     model = get_model(name, **options)
     if hasattr(model, "fc"):
@@ -114,6 +119,7 @@ def _timm_body(name: str, channels: int, size: int, pretrained: bool) -> nn.Modu
     return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
 
 
+# The outlines are those of torchvision's models without their output layers.
 for _name, _outline in {
     "alexnet": Outline(57_003_840, 4096, 63),
     "resnet18": Outline(11_176_512, 512, 1),

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_LUMA = (0.299, 0.587, 0.114)
+_LUMA = (0.299, 0.587, 0.114)  # weights of red, green and blue in grey, from ITU-R BT.601
 
 
 class Images:
@@ -32,22 +32,25 @@ class Images:
         return len(self._rows)
 
     def subset(self, indices: np.ndarray) -> "Images":
+        """The images at these positions, which may repeat. No pixels are copied."""
         labels, groups = self.labels.cpu().numpy()[indices], self.groups[indices]
         return Images(
             self._pixels, self._rows[indices], labels, self._channels, self._device, groups
         )
 
     def to(self, device: torch.device) -> "Images":
+        """The same images, giving their batches on another device."""
         labels = self.labels.cpu().numpy()
         return Images(self._pixels, self._rows, labels, self._channels, device, self.groups)
 
     def sample(self, most: int, seed: int) -> "Images":
+        """A random subset of at most this many images."""
         if len(self) <= most:
             return self
         return self.subset(np.random.default_rng(seed).choice(len(self), most, replace=False))
 
     def batches(self, size: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
-        """Images and labels in order; by default as many at once as is fast and safe."""
+        """Images and labels in order. The default size keeps a batch within a budget of pixels."""
         if size is None:
             budget = 2**23 if self._device.type == "cuda" else 2**18
             size = int(np.clip(budget // self._pixels.shape[1] ** 2, 8, 256))
@@ -61,6 +64,7 @@ class Images:
             yield self.take(indices), self.labels[indices]
 
     def steps(self, batch_size: int) -> int:
+        """The number of batches that `shuffled` gives for this batch size."""
         # BatchNorm cannot train on a batch of one.
         return max(1, min(-(-len(self) // batch_size), len(self) // 2))
 
@@ -94,6 +98,7 @@ class FeatureRows:
         return sum(map(len, self._batches))
 
     def batches(self) -> Iterator[tuple[Tensor, None]]:
+        """Features in order, with None where `Images.batches` gives labels."""
         return ((batch, None) for batch in self._batches)
 
 

@@ -29,6 +29,8 @@ class ModelSpec:
 
 
 class Network(nn.Module):
+    """Maps images in [0, 1] to logits. `width` is the number of features that the head takes."""
+
     mean: Tensor
     deviation: Tensor
 
@@ -49,16 +51,20 @@ class Network(nn.Module):
         self.head: nn.Module = nn.Linear(self.width, problem.classes)
 
     def features(self, images: Tensor) -> Tensor:
+        """The head's input, batch × width."""
         images = ((images - self.mean) / self.deviation).expand(-1, self.body_channels, -1, -1)
         return self.dropout(self.body(images).flatten(1))
 
     def forward(self, images: Tensor) -> Tensor:
+        """The logits, batch × classes."""
         return self.head(self.features(images))
 
     def log_probabilities(self, images: Tensor) -> Tensor:
+        """The log-softmax of the logits, which is what a `Draw` returns."""
         return self(images).log_softmax(-1)
 
     def normalise_like(self, train: Images) -> None:
+        """Standardise inputs by these images' mean and standard deviation in each channel."""
         moments = torch.zeros(2, len(self.mean), dtype=torch.float64, device=self.mean.device)
         for images, _ in train.batches():
             values = images.double()
@@ -71,7 +77,7 @@ class Network(nn.Module):
 def build_network(
     problem: ModelSpec, device: torch.device, weights: Mapping[str, Tensor] | None = None
 ) -> Network:
-    """A network in evaluation mode."""
+    """A network in evaluation mode on `device`, with these weights or else random ones."""
     network = Network(problem)
     if weights is not None:
         network.load_state_dict(weights)
@@ -79,6 +85,7 @@ def build_network(
 
 
 def dropout_layers(module: nn.Module) -> list[nn.Dropout | nn.Dropout2d]:
+    """The module's dropout layers whose rate is above zero."""
     kinds = (nn.Dropout, nn.Dropout2d)
     return [layer for layer in module.modules() if isinstance(layer, kinds) and layer.p > 0]
 
@@ -94,6 +101,11 @@ def count_weights(problem: ModelSpec) -> int:
 
 
 def traced_weights(problem: ModelSpec) -> int:
+    """Count a network's weights by building it on the meta device, which allocates nothing.
+
+    If it cannot take the image size, the InputError names the least size that works.
+    """
+
     def count(size: int) -> int:
         with torch.device("meta"):
             return sum(p.numel() for p in Network(replace(problem, size=size)).parameters())

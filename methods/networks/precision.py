@@ -1,4 +1,4 @@
-"""Where a GPU may round. Everything is full float32 unless it asks for less here."""
+"""Reduced precision on a GPU. Arithmetic is float32 except where these functions are used."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,11 @@ from uqsweep.methods.networks.network import Network
 
 @contextmanager
 def tf32_convolutions(allowed: bool) -> Iterator[None]:
-    """cuDNN rounds convolutions to 10 bits by default, which makes results depend on the batch."""
+    """Allow or forbid TF32 for convolutions inside the block.
+
+    cuDNN uses TF32 by default. It keeps 10 bits of mantissa, so an image's result can depend on its
+    batch. Training steps allow it; validation and prediction do not.
+    """
     before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, allowed
     try:
         yield
@@ -22,7 +26,8 @@ def tf32_convolutions(allowed: bool) -> Iterator[None]:
 def in_mixed_precision(network: Network, device: torch.device) -> Callable[[Tensor], Tensor]:
     """The network's pass with its body in bfloat16, on a GPU that has it. Weights stay float32.
 
-    For plain descent only: rounding would add to the noise that a posterior is made of.
+    Only SGD training uses it. In a sampler or a variational method the rounding errors would act as
+    extra noise and change the posterior.
     """
     if not has_bfloat16(device):
         return network
@@ -36,4 +41,5 @@ def in_mixed_precision(network: Network, device: torch.device) -> Callable[[Tens
 
 
 def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device is a GPU that supports bfloat16 in hardware."""
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

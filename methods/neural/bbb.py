@@ -15,9 +15,20 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.core import (
+    Context,
+    Draw,
+    Method,
+    Parent,
+    Parts,
+    State,
+    register,
+    searchable,
+    setting,
+)
 from uqsweep.methods.core.randomness import normal_like
 from uqsweep.methods.core.settings import Fraction
+from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.loop import cosine_decay, train
 from uqsweep.methods.training.weights import (
     Weights,
@@ -27,28 +38,44 @@ from uqsweep.methods.training.weights import (
     weight_draws,
 )
 
-# Adam moves a parameter by about one step size a step, and rho has whole units to travel.
+# rho needs a larger step size than the mean: it must change by several units, and Adam changes a
+# parameter by only about the step size in each step.
 _RHO_LR_FACTOR = 30.0
 
 
 @register("bbb")
 @dataclass(frozen=True)
 class BayesByBackprop(Method):
-    """Bayes by backprop: mean-field variational inference, with its mean started at sgd's."""
+    """Bayes by backprop: mean-field variational inference, with its mean started at sgd's.
 
-    epochs: PositiveInt = 20
-    lr: PositiveFloat = searchable(1e-3, log=(1e-4, 5e-3))
-    kl_weight: PositiveFloat | Literal["auto"] = "auto"
-    prior_precision: PositiveFloat = searchable(100.0, log=(1.0, 1000.0))
-    initial_deviation: PositiveFloat = 0.003
-    samples: PositiveInt = 20
-    batch_size: PositiveInt = 64
-    shift: Fraction = 0.0625
+    With `kl_weight=1` it seeks the independent Gaussian that is closest to the posterior in
+    KL(q‖p). That tends to understate the variance of correlated weights. A smaller `kl_weight`
+    narrows it further.
+    """
+
+    epochs: PositiveInt = setting(20, descriptions.EPOCHS)
+    lr: PositiveFloat = searchable(1e-3, descriptions.ADAM_STEP, log=(1e-4, 5e-3))
+    kl_weight: PositiveFloat | Literal["auto"] = setting(
+        "auto",
+        "Factor on the KL term (no unit); 1 is plain variational inference. auto is 0.1, and less"
+        " for networks of over 200,000 weights.",
+    )
+    prior_precision: PositiveFloat = searchable(
+        100.0, descriptions.PRIOR_PRECISION, log=(1.0, 1000.0)
+    )
+    initial_deviation: PositiveFloat = setting(
+        0.003, "Standard deviation of each weight at the start, in the weights' own unit."
+    )
+    samples: PositiveInt = setting(20, descriptions.WEIGHT_SAMPLES)
+    batch_size: PositiveInt = setting(64, descriptions.BATCH_SIZE)
+    shift: Fraction = setting(0.0625, descriptions.SHIFT)
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd, whose weights are the first mean."""
         return [Parent("sgd")]
 
     def fit(self, context: Context) -> Parts:
+        """Learn each weight's mean and deviation, from one draw of the weights a step."""
         weights = Weights(starting_network(context))
         kl_weight = tempering(self.kl_weight, 0.1, weights.network)
         if kl_weight != 1:
@@ -87,19 +114,24 @@ class BayesByBackprop(Method):
         return {"posterior": posterior}
 
     def kl(self, mean: Tensor, deviation: Tensor) -> Tensor:
+        """KL divergence from the posterior to the prior, in nats, summed over the weights."""
         ratio = self.prior_precision * deviation.square()
         return (ratio + self.prior_precision * mean.square() - 1 - ratio.log()).sum() / 2
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """The networks drawn in `fit`, each with its BatchNorm statistics. `seed` is unused."""
         weights = Weights(state.parents[0].network())
         return weight_draws(state, weights, partial(sample, state["posterior"]))
 
     def effort(self) -> float:
+        """The epochs, and a third of an epoch for each draw's BatchNorm statistics."""
         return self.epochs + self.samples / 3
 
     def stored_values(self, weights: int) -> float:
+        """A mean and a deviation for each weight."""
         return 2 * weights
 
 
 def sample(posterior: dict[str, Tensor], source: torch.Generator) -> Tensor:
+    """One draw of all the weights, as a vector."""
     return posterior["mean"] + posterior["deviation"] * normal_like(posterior["mean"], source)

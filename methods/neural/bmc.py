@@ -1,7 +1,7 @@
 """Bayesian model combination (Monteith et al. 2011).
 
-Bayesian model averaging asks which one member made the data, and soon gives it all the weight.
-This asks which mixture did: the posterior is over mixture weights, under a Dirichlet prior.
+Bayesian model averaging assumes that one member is the true model, so with enough data one member
+gets all the weight. Here the posterior is over mixtures of the members, under a Dirichlet prior.
 """
 
 from collections.abc import Iterator
@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, setting
 from uqsweep.methods.core.averaging import average
+from uqsweep.methods.training import descriptions
 
-_HELD_OUT_EVERY = 8
+_HELD_OUT_EVERY = 8  # one training group in this many is kept from the members, to weight them
 
 
 @register("bmc")
@@ -21,15 +22,23 @@ _HELD_OUT_EVERY = 8
 class ModelCombination(Method):
     """Bayesian model combination of sgd networks, weighted on training images that they skipped."""
 
-    members: PositiveInt = 5
-    concentration: PositiveFloat = 1.0
-    combinations: PositiveInt = 5000
+    members: PositiveInt = setting(5, descriptions.MEMBERS)
+    concentration: PositiveFloat = setting(
+        1.0,
+        "Dirichlet prior's parameter for each member, in pseudo-counts. 1 is uniform; larger "
+        "favours equal weights.",
+    )
+    combinations: PositiveInt = setting(
+        5000, "Number of mixtures drawn from the prior to estimate the weights."
+    )
 
     def parents(self, arch: str) -> list[Parent]:
+        """One sgd fit for each member, all trained without the held-out groups."""
         return [Parent("sgd", member, _kept) for member in range(self.members)]
 
     def fit(self, context: Context) -> Parts:
-        # Validation images will judge the weights, so they must not also fit them.
+        """Weight the members by their likelihood on the held-out training images."""
+        # Validation images are used to compare methods, so the weights are not fitted on them.
         train = context.train
         held_out = train.subset(
             np.flatnonzero(is_held_out(train.groups, train.labels.cpu().numpy()))
@@ -41,17 +50,23 @@ class ModelCombination(Method):
         return {"weights": self.mixture_weights(np.array(likelihoods), context.seed).tolist()}
 
     def mixture_weights(self, likelihoods: np.ndarray, seed: int) -> np.ndarray:
-        """The posterior mean, from each member's probability of each image's true class."""
+        """The posterior mean of the mixture weights, by importance sampling from the prior.
+
+        `likelihoods` is members × images: the probability given to the true class. The estimate
+        converges as `combinations` grows. It assumes independent images that no member trained on.
+        """
         prior = np.full(len(likelihoods), self.concentration)
         mixtures = np.random.default_rng(seed).dirichlet(prior, self.combinations)
         evidence = np.array([np.log((w @ likelihoods).clip(1e-12)).sum() for w in mixtures])
         return np.average(mixtures, axis=0, weights=np.exp(evidence - evidence.max()))
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """Each member's draw, with its mixture weight."""
         for weight, member in zip(state["weights"], state.parents, strict=True):
             yield from (draw._replace(weight=weight) for draw in member.draws(seed))
 
     def stored_values(self, weights: int) -> float:
+        """Nothing: the members store the networks."""
         return 0.0
 
 

@@ -12,12 +12,14 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from uqsweep.methods.core import Context, Draw, Parts, State, register
+from uqsweep.methods.core import Context, Draw, Parts, State, register, setting
 from uqsweep.methods.networks.network import Network, build_network
 from uqsweep.methods.neural.sgd import Sgd
 
 
 class NoisyHead(nn.Module):
+    """An output layer that predicts a mean and a standard deviation for each logit."""
+
     noise: Tensor
 
     def __init__(self, width: int, classes: int, pairs: int) -> None:
@@ -26,9 +28,11 @@ class NoisyHead(nn.Module):
         self.register_buffer("noise", torch.randn(pairs, 1, classes))
 
     def deviation(self, features: Tensor) -> Tensor:
+        """The standard deviation of each logit's noise, batch × classes."""
         return softplus(self.spread(features))
 
     def forward(self, features: Tensor) -> Tensor:
+        """The log of the mean probabilities over pairs of opposite noise, usable as logits."""
         mean = self.mean(features)
         # Predictions use one fixed set of noise, so that none depends on its batch.
         noise = (
@@ -43,21 +47,26 @@ class NoisyHead(nn.Module):
 class Heteroscedastic(Sgd):
     """One network whose head adds noise to the logits, more for images whose labels are noisy."""
 
-    noise_pairs: PositiveInt = 50
+    noise_pairs: PositiveInt = setting(
+        50, "Number of pairs of opposite noise vectors that the head averages."
+    )
 
     def fit(self, context: Context) -> Parts:
+        """Train a new network with a noisy head, as sgd trains."""
         network = self.with_head(context.new_network()).to(context.device)
         return {"weights": self.optimise(context, network).state_dict()}
 
     def with_head(self, network: Network) -> Network:
+        """Replace the network's head with a new `NoisyHead`, which starts on the CPU."""
         network.head = NoisyHead(network.width, network.classes, self.noise_pairs)
         return network
 
     def restored(self, state: State) -> Network:
+        """The fitted network, in evaluation mode."""
         network = self.with_head(build_network(state.problem, state.device))
         network.load_state_dict(state["weights"])
         return network.to(state.device).eval()
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
-        # The noise is in the labels, not in the weights: it is aleatoric, and so inside one draw.
+        """One draw that averages the noise itself, so that the noise counts as aleatoric."""
         yield Draw(self.restored(state).log_probabilities)

@@ -13,18 +13,33 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.core import (
+    Context,
+    Draw,
+    Method,
+    Parent,
+    Parts,
+    State,
+    register,
+    searchable,
+    setting,
+)
 from uqsweep.methods.networks.network import Network
+from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.last_layer import features_of, head_matrix, with_bias
 from uqsweep.methods.training.weights import Weights
 
 Energy = Callable[[Tensor], Tensor]
-_TARGET_ACCEPTANCE = 0.8
-_MOST_WEIGHTS = 100_000
+_TARGET_ACCEPTANCE = 0.8  # the same as Stan's default
+_MOST_WEIGHTS = 100_000  # for `over=all`, where each leapfrog step passes over all training images
 
 
 def transition(energy: Energy, position: Tensor, size: float, steps: int) -> tuple[Tensor, float]:
-    """The chain's next position, and the probability with which the proposal was accepted."""
+    """The chain's next position, and the probability with which the proposal was accepted.
+
+    For a fixed step size it leaves the density exp(-energy) invariant, however large the leapfrog's
+    error. A proposal whose energy is not a number is rejected.
+    """
 
     def value_and_gradient(at: Tensor) -> tuple[Tensor, Tensor]:
         value = energy(at := at.detach().requires_grad_())
@@ -46,23 +61,37 @@ def transition(energy: Energy, position: Tensor, size: float, steps: int) -> tup
 @register("hmc")
 @dataclass(frozen=True)
 class Hmc(Method):
-    """Hamiltonian Monte Carlo: on sgd's last layer, or on all weights of a tiny network."""
+    """Hamiltonian Monte Carlo: on sgd's last layer, or on all weights of a tiny network.
 
-    over: Literal["last_layer", "all"] = "last_layer"
-    prior_precision: PositiveFloat = searchable(10.0, log=(0.1, 300.0))
-    chains: PositiveInt = 4
-    warm_up: PositiveInt = 100
-    samples: PositiveInt = 50  # from each chain
-    steps: PositiveInt = 30
+    After warm-up the chains converge to the exact posterior over the sampled weights, given the
+    others. A short run may be far from that limit: check its R-hat.
+    """
+
+    over: Literal["last_layer", "all"] = setting(
+        "last_layer",
+        "Which weights are sampled: last_layer, or all for a network of up to 100,000 weights.",
+    )
+    prior_precision: PositiveFloat = searchable(
+        10.0, descriptions.PRIOR_PRECISION, log=(0.1, 300.0)
+    )
+    chains: PositiveInt = setting(4, "Number of independent chains.")
+    warm_up: PositiveInt = setting(
+        100, "Number of transitions that tune each chain's step size and are then discarded."
+    )
+    samples: PositiveInt = setting(50, "Number of samples kept from each chain, one a transition.")
+    steps: PositiveInt = setting(30, "Number of leapfrog steps in a transition.")
 
     @property
     def epochs(self) -> int:
+        """Transitions of each chain. Each is checkpointed and reported as an epoch."""
         return self.warm_up + self.samples
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd, near whose weights the chains start."""
         return [Parent("sgd")]
 
     def fit(self, context: Context) -> Parts:
+        """Run the chains, and store their positions after each transition past warm-up."""
         target = self._all_weights if self.over == "all" else self._last_layer
         start, outputs, to_weights = target(context, context.parents[0].network())
 
@@ -83,7 +112,7 @@ class Hmc(Method):
             self.epochs, positions=positions, log_sizes=log_sizes, accepted=accepted
         ):
             for chain, log_size in enumerate(log_sizes):
-                # Jitter keeps a path from returning to its start.
+                # Vary the step size, so that trajectories cannot keep looping back to their start.
                 size = (log_size.exp() * (0.7 + 0.6 * torch.rand(()))).item()
                 positions[chain], accepted[epoch, chain] = transition(
                     energy, positions[chain], size, self.steps
@@ -100,7 +129,8 @@ class Hmc(Method):
     def _last_layer(self, context: Context, network: Network) -> tuple[Tensor, Energy, Energy]:
         context.note("last layer only")
         features = features_of(network, context.train)
-        # Moving in whitened coordinates, a fixed mass matrix, undoes the features' correlations.
+        # Sample in whitened coordinates, so that correlated features do not force tiny steps.
+        # This equals a fixed mass matrix. 0.05 stands in for the softmax's curvature, p (1 - p).
         values, vectors = torch.linalg.eigh(features.double().T @ features.double())
         scales = (0.05 * values.clamp(min=0) + self.prior_precision).sqrt().float()
         basis = vectors.float() / scales
@@ -115,6 +145,7 @@ class Hmc(Method):
         return weights.vector(), partial(weights.call, images=images), lambda position: position
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """Every stored sample, labelled with its chain. Last layers share one pass of the body."""
         network = state.parents[0].network()
         extract = None if self.over == "all" else partial(with_bias, network)
 
@@ -127,4 +158,5 @@ class Hmc(Method):
                 yield Draw(partial(log_probabilities, weights), chain=chain, shared=extract)
 
     def effort(self) -> float:
+        """Small for the last layer; otherwise one epoch for each leapfrog step."""
         return 5.0 if self.over == "last_layer" else self.epochs * self.chains * self.steps

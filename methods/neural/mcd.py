@@ -10,7 +10,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, setting
 from uqsweep.methods.core.randomness import generator
 from uqsweep.methods.networks.network import Network, dropout_layers
 
@@ -20,17 +20,20 @@ from uqsweep.methods.networks.network import Network, dropout_layers
 class McDropout(Method):
     """Monte Carlo dropout: sgd's network, averaged over masks at the rates it trained with."""
 
-    samples: PositiveInt = 30
+    samples: PositiveInt = setting(30, "Number of dropout masks that a prediction averages.")
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd, whose network is used unchanged."""
         return [Parent("sgd")]
 
     def fit(self, context: Context) -> Parts:
+        """Learn nothing more. Note if the architecture has no dropout of its own."""
         if context.parents[0].network().adds_dropout:
             context.note("dropout before the output layer only")
         return {}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """One draw for each mask. The layers before the first dropout run once where possible."""
         # The network stays in evaluation mode, which freezes BatchNorm; hooks do the dropping.
         network = state.parents[0].network()
         shape = (2, state.problem.channels, state.problem.size, state.problem.size)
@@ -48,6 +51,7 @@ class McDropout(Method):
             yield Draw(partial(log_probabilities, sample), shared=trunk)
 
     def stored_values(self, weights: int) -> float:
+        """Nothing: sgd stores the network."""
         return 0.0
 
 
@@ -57,7 +61,8 @@ def split_at_dropout(
 ) -> tuple[Callable[[Tensor], Tensor] | None, nn.Module]:
     """The part before any dropout, which all masks share, and the rest.
 
-    A network whose dropout is not in its closing run of layers stays whole.
+    The split is checked on the `probe` images. If the rest is not a plain sequence of layers, the
+    result is None and the whole network.
     """
     if not (layers := dropout_layers(network)):
         return None, network

@@ -19,15 +19,31 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.core import (
+    Context,
+    Draw,
+    Method,
+    Parent,
+    Parts,
+    State,
+    register,
+    searchable,
+    setting,
+)
 from uqsweep.methods.core.settings import Fraction
+from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.loop import cosine_decay, train
 from uqsweep.methods.training.weights import starting_network, tempering
 
 _BLOCK = 2**23  # weights moved at once, which bounds the memory of a step
 
 
+Memory = dict[str, Any]  # what a sampler carries from one step to the next
+
+
 class Step(NamedTuple):
+    """The inputs of one update to a block of weights, in the module docstring's symbols."""
+
     size: float  # h
     heat: float  # T / N
     nll_gradient: Tensor
@@ -38,29 +54,53 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampler(Method):
-    lr: PositiveFloat = 0.1
-    temperature: NonNegativeFloat | Literal["auto"] = "auto"
-    prior_precision: PositiveFloat = searchable(10.0, log=(1.0, 300.0))
-    samples: PositiveInt = 20
-    burn_in: NonNegativeInt = 4  # in epochs
-    cycle: PositiveInt = 2  # epochs between samples
-    cyclical: bool = True
-    warm_start: bool = True
-    batch_size: PositiveInt = 64
-    shift: Fraction = 0.0625
+    """A stochastic-gradient sampler. A subclass defines the update, `move`.
+
+    There is no Metropolis step, so the samples follow the target density only in the limit of small
+    steps and a long chain. That density is the posterior at temperature 1, and narrower below it.
+    """
+
+    lr: PositiveFloat = setting(0.1, descriptions.STEP_SIZE)
+    temperature: NonNegativeFloat | Literal["auto"] = setting(
+        "auto",
+        "T (no unit): 1 samples the posterior, and 0 adds no noise. auto is 0.3, and less for "
+        "networks of over 200,000 weights.",
+    )
+    prior_precision: PositiveFloat = searchable(
+        10.0, descriptions.PRIOR_PRECISION, log=(1.0, 300.0)
+    )
+    samples: PositiveInt = setting(
+        20, "Number of samples of the weights that are kept, one a cycle."
+    )
+    burn_in: NonNegativeInt = setting(4, descriptions.BURN_IN)
+    cycle: PositiveInt = setting(2, "Number of epochs between samples.")
+    cyclical: bool = setting(
+        True, "Whether the step size falls along a cosine in each cycle, or stays constant."
+    )
+    warm_start: bool = setting(
+        True, "Whether to start from sgd's trained network, or from a new one."
+    )
+    batch_size: PositiveInt = setting(64, descriptions.BATCH_SIZE)
+    shift: Fraction = setting(0.0625, descriptions.SHIFT)
 
     @abstractmethod
-    def move(self, step: Step, memory: dict[str, Any]) -> Tensor:
-        """The change to one block of weights. `memory` is that block's own, between steps."""
+    def move(self, step: Step, memory: Memory) -> tuple[Tensor, Memory]:
+        """The change to one block of weights, and that block's memory for the next step.
+
+        A pure function: it draws no noise and changes no argument. The first memory is empty.
+        """
 
     @property
     def epochs(self) -> int:
+        """The burn-in, and then one cycle for each sample."""
         return self.burn_in + self.samples * self.cycle
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd for a warm start, and otherwise none."""
         return [Parent("sgd")] if self.warm_start else []
 
     def fit(self, context: Context) -> Parts:
+        """Run one chain, and store the network at the end of each cycle after burn-in."""
         network = starting_network(context)
         temperature = tempering(self.temperature, 0.3, network)
         if temperature != 1:
@@ -89,15 +129,18 @@ class Sampler(Method):
         return {}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """The stored samples, in the order of the chain."""
         network = state.network("sample-0")
         for sample in range(self.samples):
             network.load_state_dict(state.parts[f"sample-{sample}"])
             yield Draw(network.log_probabilities, chain=0)
 
     def earliest_stop(self) -> int | None:
+        """Once half of the samples have been taken."""
         return self.burn_in + self.cycle * max(1, self.samples // 2)
 
     def stored_values(self, weights: int) -> float:
+        """Every sample, in half precision."""
         return weights * self.samples / 2
 
 
@@ -129,10 +172,12 @@ class Chain(torch.optim.Optimizer):
         self._temperature = temperature
 
     def zero_grad(self, set_to_none: bool = False) -> None:
+        """Zero the gradients in place, so that they remain views of the one vector."""
         self._gradients.zero_()
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        """Draw the noise and apply the sampler's move, one block of weights at a time."""
         sampler, group = self._sampler, self.param_groups[0]
         for weights, gradient in zip(group["params"], self._gradients.split(_BLOCK), strict=True):
             step = Step(
@@ -143,7 +188,8 @@ class Chain(torch.optim.Optimizer):
                 noise=torch.randn_like(weights),
                 burning_in=group["steps"] < self._burn_in_steps,
             )
-            weights += sampler.move(step, self.state[weights])
+            change, self.state[weights] = sampler.move(step, self.state[weights])
+            weights += change
         group["steps"] += 1
 
 
@@ -159,10 +205,11 @@ def _snapshot(network: nn.Module) -> dict[str, Tensor]:
 class Sgld(Sampler):
     """Stochastic gradient Langevin dynamics."""
 
-    lr: PositiveFloat = searchable(0.1, log=(0.005, 0.5))
+    lr: PositiveFloat = searchable(0.1, descriptions.STEP_SIZE, log=(0.005, 0.5))
 
-    def move(self, step: Step, memory: dict[str, Any]) -> Tensor:
-        return -step.size * step.gradient + math.sqrt(2 * step.size * step.heat) * step.noise
+    def move(self, step: Step, memory: Memory) -> tuple[Tensor, Memory]:
+        """A gradient step plus Gaussian noise. It needs no memory."""
+        return -step.size * step.gradient + math.sqrt(2 * step.size * step.heat) * step.noise, {}
 
 
 @register("psgld")
@@ -170,20 +217,27 @@ class Sgld(Sampler):
 class PreconditionedSgld(Sampler):
     """SGLD with an RMSprop preconditioner, frozen after burn-in so that it adds no bias."""
 
-    lr: PositiveFloat = searchable(5e-4, log=(2e-5, 3e-3))
-    burn_in: PositiveInt = 4
-    decay: Fraction = 0.99
-    epsilon: PositiveFloat = 1e-3  # bounds the steps of weights whose gradient is zero
+    lr: PositiveFloat = searchable(5e-4, descriptions.STEP_SIZE, log=(2e-5, 3e-3))
+    burn_in: PositiveInt = setting(4, descriptions.BURN_IN)
+    decay: Fraction = setting(
+        0.99, "Share of the running mean of squared gradients that each step keeps."
+    )
+    epsilon: PositiveFloat = setting(
+        1e-3,
+        "Added to the root mean square gradient, in its unit. It bounds the steps of weights "
+        "whose gradient is zero.",
+    )
 
-    def move(self, step: Step, memory: dict[str, Any]) -> Tensor:
+    def move(self, step: Step, memory: Memory) -> tuple[Tensor, Memory]:
+        """An SGLD step with a size for each weight. The memory holds V, updated in burn-in only."""
         if step.burning_in:
-            memory["mass"] = self.decay * memory.get("mass", 0.0) + 1 - self.decay
+            mass = self.decay * memory.get("mass", 0.0) + 1 - self.decay
             square = step.nll_gradient.square()
-            # Dividing by the mass so far keeps V from starting at zero and G from exploding.
-            weight = (1 - self.decay) / memory["mass"]
-            memory["square"] = memory.get("square", square).lerp(square, weight)
+            # Adam's bias correction. Without it V would start near zero, and G would be huge.
+            weight = (1 - self.decay) / mass
+            memory = {"mass": mass, "square": memory.get("square", square).lerp(square, weight)}
         size = step.size / (self.epsilon + memory["square"].sqrt())
-        return -size * step.gradient + (2 * size * step.heat).sqrt() * step.noise
+        return -size * step.gradient + (2 * size * step.heat).sqrt() * step.noise, memory
 
 
 @register("sghmc")
@@ -191,11 +245,12 @@ class PreconditionedSgld(Sampler):
 class Sghmc(Sampler):
     """Stochastic gradient Hamiltonian Monte Carlo."""
 
-    lr: PositiveFloat = searchable(0.01, log=(5e-4, 0.1))
-    momentum: Fraction = 0.9
+    lr: PositiveFloat = searchable(0.01, descriptions.STEP_SIZE, log=(5e-4, 0.1))
+    momentum: Fraction = setting(0.9, descriptions.MOMENTUM)
 
-    def move(self, step: Step, memory: dict[str, Any]) -> Tensor:
+    def move(self, step: Step, memory: Memory) -> tuple[Tensor, Memory]:
+        """A momentum step whose noise balances the friction. The memory holds the velocity."""
         kick = math.sqrt(2 * (1 - self.momentum) * step.size * step.heat) * step.noise
         kept = self.momentum * memory.get("velocity", 0.0)
-        memory["velocity"] = kept - step.size * step.gradient + kick
-        return memory["velocity"]
+        velocity = kept - step.size * step.gradient + kick
+        return velocity, {"velocity": velocity}

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from torch.nn.utils import parametrize
 
-from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable
+from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable, setting
 from uqsweep.methods.networks.network import build_network
 from uqsweep.methods.neural.sgd import Sgd
 
@@ -32,6 +32,7 @@ class BoundedNorm(nn.Module):
         self.register_buffer("direction", normalize(torch.randn_like(weight.flatten(1)[0]), dim=0))
 
     def forward(self, weight: Tensor) -> Tensor:
+        """The weight, scaled down if its estimated spectral norm is above the bound."""
         matrix = weight.flatten(1)
         with torch.autocast(weight.device.type, enabled=False):
             if self.training:
@@ -40,6 +41,8 @@ class BoundedNorm(nn.Module):
 
 
 class GaussianProcessHead(nn.Module):
+    """An output layer that approximates an RBF Gaussian process by random Fourier features."""
+
     frequencies: Tensor
     phases: Tensor
 
@@ -53,17 +56,21 @@ class GaussianProcessHead(nn.Module):
         self.output = nn.Linear(method.features, classes, bias=False)
 
     def basis(self, features: Tensor) -> Tensor:
+        """The random features φ, whose inner products approximate the kernel."""
         return self.gain * torch.cos(self.standardise(features) @ self.frequencies + self.phases)
 
     def forward(self, features: Tensor) -> Tensor:
+        """The mean logits, φ β."""
         return self.output(self.basis(features))
 
     def precision_from(self, features: Tensor) -> Tensor:
+        """A batch's term of the precision, Σ p (1 - p) φ φᵀ, with p the largest probability."""
         basis = self.basis(features)
         top = self.output(basis).softmax(-1).amax(-1, keepdim=True)
         return (basis * top * (1 - top)).T.double() @ basis.double()
 
     def variance(self, features: Tensor, covariance: Tensor) -> Tensor:
+        """The posterior variance of each image's logits, which all classes share."""
         basis = self.basis(features).double()
         return (basis @ covariance * basis).sum(-1, keepdim=True).float()
 
@@ -73,12 +80,24 @@ class GaussianProcessHead(nn.Module):
 class Sngp(Sgd):
     """Spectral normalisation with a random-feature GP head: one pass, and aware of distance."""
 
-    norm_bound: PositiveFloat = searchable(6.0, log=(1.0, 12.0))
-    length_scale: PositiveFloat = searchable(1.5, log=(0.5, 4.0))
-    amplitude: PositiveFloat = 6.0  # the logits' prior standard deviation
-    features: PositiveInt = 1024
+    norm_bound: PositiveFloat = searchable(
+        6.0,
+        "Upper bound on the spectral norm of each layer's weight matrix (no unit).",
+        log=(1.0, 12.0),
+    )
+    length_scale: PositiveFloat = searchable(
+        1.5,
+        "The RBF kernel's length scale, in standard deviations of a feature times the square root"
+        " of the number of features.",
+        log=(0.5, 4.0),
+    )
+    amplitude: PositiveFloat = setting(6.0, "Prior standard deviation of the function, in logits.")
+    features: PositiveInt = setting(
+        1024, "Number of random Fourier features that approximate the kernel."
+    )
 
     def fit(self, context: Context) -> Parts:
+        """Train with bounded layers, then find the head's covariance in one more pass."""
         network = context.new_network()
         layers = [m for m in network.body.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
         for layer in layers:
@@ -96,6 +115,7 @@ class Sngp(Sgd):
         return {"weights": network.state_dict(), "head": {"covariance": precision.inverse()}}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """One draw, whose logits shrink where their variance is high (the probit approximation)."""
         network, covariance = (
             build_network(state.problem, state.device),
             state["head"]["covariance"],

@@ -16,11 +16,22 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.core import (
+    Context,
+    Draw,
+    Method,
+    Parent,
+    Parts,
+    State,
+    register,
+    searchable,
+    setting,
+)
 from uqsweep.methods.core.randomness import normal_like
 from uqsweep.methods.core.settings import Fraction
 from uqsweep.methods.networks.precision import in_mixed_precision
 from uqsweep.methods.neural.ensembles import Ensemble
+from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.loop import train
 from uqsweep.methods.training.weights import Weights, keep_batch_norm_statistics, weight_draws
 
@@ -30,27 +41,46 @@ Reader = Callable[[str], dict[str, Tensor]]
 @register("swag")
 @dataclass(frozen=True)
 class Swag(Method):
-    """SWA-Gaussian: continues from sgd's network and takes one iterate an epoch."""
+    """SWA-Gaussian: continues from sgd's network and takes one iterate an epoch.
 
-    epochs: Annotated[int, Field(ge=2)] = 10
-    rank: NonNegativeInt = 20
-    lr: PositiveFloat = searchable(0.01, log=(1e-3, 0.1))
-    scale: PositiveFloat = searchable(0.5, log=(0.1, 2.0))
-    samples: PositiveInt = 20
-    weight_decay: NonNegativeFloat = 5e-4
-    momentum: Fraction = 0.9
-    batch_size: PositiveInt = 64
-    shift: Fraction = 0.0625
+    The Gaussian describes the spread of SGD's iterates in one basin. That spread depends on the
+    step size and the batch size, so it is only a heuristic stand-in for the posterior.
+    """
+
+    epochs: Annotated[int, Field(ge=2)] = setting(
+        10, "Number of further passes over the training images. Each gives one iterate."
+    )
+    rank: NonNegativeInt = setting(
+        20, "Greatest number of deviations in the covariance's low-rank part; 0 is diagonal."
+    )
+    lr: PositiveFloat = searchable(
+        0.01,
+        "SGD's constant step size (no unit), scaled down for some architectures and for "
+        "pretrained weights.",
+        log=(1e-3, 0.1),
+    )
+    scale: PositiveFloat = searchable(
+        0.5,
+        "Factor on the covariance (no unit). 0.5 averages its diagonal and low-rank parts.",
+        log=(0.1, 2.0),
+    )
+    samples: PositiveInt = setting(20, descriptions.WEIGHT_SAMPLES)
+    weight_decay: NonNegativeFloat = setting(5e-4, descriptions.WEIGHT_DECAY)
+    momentum: Fraction = setting(0.9, descriptions.MOMENTUM)
+    batch_size: PositiveInt = setting(64, descriptions.BATCH_SIZE)
+    shift: Fraction = setting(0.0625, descriptions.SHIFT)
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd, from whose weights training continues."""
         return [Parent("sgd")]
 
     @property
     def deviation_epochs(self) -> range:
-        """The first iterate is its own mean, so it gives no deviation."""
+        """The last `rank` epochs, leaving out the first, whose deviation is always zero."""
         return range(max(1, self.epochs - self.rank), self.epochs)
 
     def fit(self, context: Context) -> Parts:
+        """Collect the iterates' moments, then measure BatchNorm statistics for each draw."""
         network = context.parents[0].network()
         weights = Weights(network)
         optimizer = torch.optim.SGD(
@@ -90,6 +120,7 @@ class Swag(Method):
             context.keep(f"deviation-{epoch}", {"values": deviation.bfloat16()})
 
     def sample(self, moments: dict[str, Tensor], read: Reader, source: torch.Generator) -> Tensor:
+        """One draw of the weights, by the module's formula. `read` loads a stored deviation."""
         spread = moments["variance"].sqrt() * normal_like(moments["mean"], source)
         columns = len(self.deviation_epochs)
         for epoch in self.deviation_epochs:
@@ -98,13 +129,16 @@ class Swag(Method):
         return moments["mean"] + math.sqrt(self.scale) * spread
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """The networks drawn in `fit`, each with its BatchNorm statistics. `seed` is unused."""
         sample = partial(self.sample, state["moments"], state.__getitem__)
         return weight_draws(state, Weights(state.parents[0].network()), sample)
 
     def effort(self) -> float:
+        """The epochs, and a third of an epoch for each draw's BatchNorm statistics."""
         return self.epochs + self.samples / 3
 
     def stored_values(self, weights: int) -> float:
+        """The mean and the variance, and each deviation in half precision."""
         return weights * (2 + len(self.deviation_epochs) / 2)
 
 
@@ -114,4 +148,4 @@ class MultiSwag(Ensemble):
     """MultiSWAG: a mixture of swag fits, each from another of the deep ensemble's members."""
 
     member_method = "swag"
-    members: PositiveInt = 3
+    members: PositiveInt = setting(3, descriptions.MEMBERS)

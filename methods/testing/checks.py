@@ -122,7 +122,7 @@ class _Interrupted(BaseException):
 
 @dataclass
 class _InterruptingStorage(MemoryStorage):
-    """Dies once, after the work of an epoch and before that epoch's checkpoint."""
+    """Interrupts the fit once, after the work of an epoch and before that epoch's checkpoint."""
 
     dies_in_epoch: int = 0
 

@@ -20,29 +20,38 @@ from uqsweep.methods.networks.network import ModelSpec
 
 @dataclass
 class MemoryStorage:
+    """A `FitStorage` that keeps files and the checkpoint in memory."""
+
     files: dict[str, bytes] = field(default_factory=dict)
     checkpoint: dict[str, Any] | None = None
 
     def write(self, name: str, content: bytes) -> str:
+        """Keep the content under its own name."""
         self.files[name] = content
         return name
 
     def read(self, file: str) -> bytes:
+        """The content written under this name."""
         return self.files[file]
 
     def report(self, curve: Curve) -> None:
+        """Do nothing: the curve is also in `Context.curve`."""
         pass
 
     def checkpoint_due(self) -> bool:
+        """Never, because a checkpoint in memory would not outlive the process."""
         return False
 
     def save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Keep a deep copy, because training goes on changing the tensors."""
         self.checkpoint = copy.deepcopy(checkpoint)
 
     def load_checkpoint(self) -> dict[str, Any] | None:
+        """A deep copy of the last checkpoint, or None."""
         return copy.deepcopy(self.checkpoint)
 
     def pretrained_weights(self, weights_hash: str) -> Mapping[str, Tensor]:
+        """Refuse: only a sweep fetches pretrained weights."""
         raise ValueError("pretrained weights are fetched by a sweep")
 
 
@@ -59,6 +68,7 @@ class LocalFits:
     _fitted: dict[tuple[int, bytes], State] = field(default_factory=dict)
 
     def fitted(self, name: str, member: Member = (), rows: np.ndarray | None = None) -> State:
+        """The named method's fit, made on first use. `rows` picks its training images."""
         key = fit_seed(self.seed, member, name), b"" if rows is None else rows.tobytes()
         if key not in self._fitted:
             method = create(name, self.settings.get(name, {}))
@@ -68,6 +78,7 @@ class LocalFits:
     def context(
         self, method: Method, member: Member = (), rows: np.ndarray | None = None
     ) -> Context:
+        """A new context for fitting this method, with its parents already fitted."""
         groups, labels = self.train.groups, self.train.labels.cpu().numpy()
         parents = [
             self.fitted(

@@ -11,11 +11,13 @@ from uqsweep.methods.networks.network import Network
 
 
 def with_bias(network: Network, images: Tensor) -> Tensor:
+    """The network's features with a 1 appended, so that `head_matrix` maps them to logits."""
     return pad(network.features(images), (0, 1), value=1.0)
 
 
 @torch.no_grad()
 def features_of(network: Network, images: Images) -> Tensor:
+    """`with_bias` for all the images, as images × (features + 1)."""
     return torch.cat([with_bias(network, batch) for batch, _ in images.batches()])
 
 

@@ -61,11 +61,13 @@ def set_training(network: nn.Module, dropout: bool) -> None:
 
 
 def batch_norms(network: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    """The network's BatchNorm layers, of any dimension."""
     return [m for m in network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
 
 
 @torch.no_grad()
 def validation_metrics(context: Context, forward: Forward) -> dict[str, float]:
+    """The NLL and accuracy of `forward` on the validation images, for the learning curve."""
     outputs = torch.cat([forward(images) for images, _ in context.validation.batches()])
     labels = context.validation.labels
     return {
@@ -75,7 +77,10 @@ def validation_metrics(context: Context, forward: Forward) -> dict[str, float]:
 
 
 def one_cycle(peak: float, steps: int) -> Callable[[int], float]:
-    """Rise from a 25th of `peak` over 30% of the steps, then fall to nothing."""
+    """A step size that rises from a 25th of `peak` over 30% of the steps, then falls to zero.
+
+    Both numbers are the defaults of torch's `OneCycleLR`.
+    """
 
     def lr_at(step: int) -> float:
         progress = step / steps
@@ -87,4 +92,5 @@ def one_cycle(peak: float, steps: int) -> Callable[[int], float]:
 
 
 def cosine_decay(progress: float) -> float:
+    """Half a cosine wave, from 1 at `progress` 0 down to 0 at `progress` 1."""
     return (1 + math.cos(math.pi * progress)) / 2

@@ -13,11 +13,13 @@ from uqsweep.methods.networks.network import Network
 from uqsweep.methods.training.loop import batch_norms, set_training
 
 Sampler = Callable[[torch.Generator], Tensor]
-_MOST_BATCH_NORM_IMAGES = 2048
-_COOLED_ABOVE = 200_000  # weights
+_MOST_BATCH_NORM_IMAGES = 2048  # bounds the time spent on each draw's BatchNorm statistics
+_COOLED_ABOVE = 200_000  # weights; above the `small` network's 126,000 for 64-pixel images
 
 
 class Weights:
+    """A network's parameters, or only those named, read and written as one flat vector."""
+
     def __init__(self, network: nn.Module, names: Iterable[str] | None = None) -> None:
         self.network = network
         chosen = None if names is None else set(names)
@@ -32,6 +34,7 @@ class Weights:
         return sum(self.sizes)
 
     def vector(self) -> Tensor:
+        """A copy of the current values, in the order of `named_parameters`."""
         return torch.cat([tensor.detach().flatten() for tensor in self.tensors.values()])
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:
@@ -45,6 +48,7 @@ class Weights:
 
     @torch.no_grad()
     def load(self, vector: Tensor) -> None:
+        """Write a vector into the network's parameters."""
         for tensor, piece in zip(self.tensors.values(), vector.split(self.sizes), strict=True):
             tensor.copy_(piece.view(tensor.shape))
 
@@ -53,13 +57,18 @@ class Weights:
         return torch.func.functional_call(self.network, self.split(vector), (images,))
 
     def freeze_the_rest(self) -> "Weights":
+        """Require gradients for the chosen parameters only, and return self."""
         for name, tensor in self.network.named_parameters():
             tensor.requires_grad_(name in self.tensors)
         return self
 
 
 def layers_within(network: nn.Module, budget: int) -> list[str]:
-    """Names of weights, from the output backwards, passing over layers that no longer fit."""
+    """Names of the parameters of the layers that fit in a budget of weights.
+
+    Layers are taken from the output backwards, and one that no longer fits is skipped. The output
+    layer is always taken.
+    """
     names: list[str] = []
     for prefix, layer in reversed(list(network.named_modules())):
         own = dict(layer.named_parameters(prefix, recurse=False))
@@ -71,15 +80,17 @@ def layers_within(network: nn.Module, budget: int) -> list[str]:
 
 
 def note_if_partial(context: Context, weights: Weights) -> None:
+    """Say in the trial's notes if the posterior covers only some of the network's weights."""
     total = len(Weights(weights.network))
     if len(weights) < total:
         context.note(f"posterior over {len(weights):,} of {total:,} weights")
 
 
 def tempering(asked: float | str, usual: float, network: nn.Module) -> float:
-    """The value asked for, or for `auto` the usual one, cooled in proportion on a large network.
+    """A temperature or KL weight: `asked`, or for `auto` one that suits the network's size.
 
-    Every weight brings its own noise, so what suits a small network drowns a large one.
+    `auto` is `usual` up to 200,000 weights, and inversely proportional to their number above that.
+    Each weight adds noise to the output, so a large network needs less noise in each.
     """
     cooling = min(1.0, _COOLED_ABOVE / len(Weights(network)))
     return usual * cooling if isinstance(asked, str) else asked
@@ -118,6 +129,7 @@ def weight_draws(state: State, weights: Weights, sample: Sampler) -> Iterator[Dr
 
 @torch.no_grad()
 def refresh_batch_norm(context: Context, network: nn.Module) -> None:
+    """Recompute BatchNorm's statistics for the current weights, on a sample of training images."""
     set_training(network, dropout=False)
     for layer in batch_norms(network):
         layer.reset_running_stats()

@@ -18,33 +18,43 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, setting
 from uqsweep.methods.core.randomness import generator, normal_like
+from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.weights import Weights, layers_within, note_if_partial
 
 Curvature = dict[str, Tensor]
 # A prior precision and a source of noise, to a draw of δ.
 Offsets = Callable[[float, torch.Generator], Tensor]
-_LOG_PRECISIONS = range(8, -5, -1)
-_TUNING_PAIRS = 8
+_LOG_PRECISIONS = range(8, -5, -1)  # powers of ten to try, from the narrowest prior to the widest
+_TUNING_PAIRS = 8  # pairs of draws ±δ that estimate each candidate's validation NLL
 
 
 @dataclass(frozen=True)
 class Laplace(Method):
-    samples: PositiveInt = 30
-    prior_precision: NonNegativeFloat = 0.0  # 0 chooses it by validation NLL
+    """A Gaussian posterior centred on sgd's weights. A subclass defines its covariance.
+
+    It assumes that those weights are a mode, and describes that mode only. The generalised
+    Gauss-Newton matrix (GGN) stands in for the Hessian.
+    """
+
+    samples: PositiveInt = setting(30, descriptions.WEIGHT_SAMPLES)
+    prior_precision: NonNegativeFloat = setting(0.0, descriptions.TUNED_PRIOR_PRECISION)
 
     @abstractmethod
     def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
         """The weights that the posterior covers, and their GGN summed over the training images."""
 
     @abstractmethod
-    def offsets(self, weights: Weights, curvature: Curvature) -> Offsets: ...
+    def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
+        """A function that draws δ from N(0, (GGN + λI)⁻¹), given λ and a source of noise."""
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd, whose weights are the posterior's mean."""
         return [Parent("sgd")]
 
     def fit(self, context: Context) -> Parts:
+        """Compute the curvature and checkpoint it, then choose the prior precision."""
         with sdpa_kernel(SDPBackend.MATH):
             context.stage(partial(self._curvature_parts, context))
             if self.prior_precision:
@@ -63,6 +73,7 @@ class Laplace(Method):
         return {"curvature": curvature, "over": list(weights.tensors)}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """Draws of the linearised network. Each pair ±δ shares one pass."""
         precision = state["precision"]
         weights = Weights(state.parents[0].network(), state["over"]).freeze_the_rest()
         offsets = self.offsets(weights, state["curvature"])
@@ -74,13 +85,14 @@ class Laplace(Method):
         def both(offset: dict[str, Tensor], images: Tensor) -> Tensor:
             return torch.stack(linearised(weights, offset, images))
 
-        # Draws come in pairs ±δ, so that their mean is exactly the trained network.
+        # Draws come in pairs ±δ, so that their mean logits are exactly the trained network's.
         for sample in range(self.samples):
             if sample % 2 == 0:
                 pair = partial(both, weights.split(offsets(precision, generator(seed, sample))))
             yield Draw(partial(log_probabilities, (-1) ** sample), shared=pair)
 
     def effort(self) -> float:
+        """A rough figure for the pass that finds the curvature and for tuning the prior."""
         return 15.0
 
 
@@ -111,7 +123,11 @@ def _validation_outputs(
 def tuned_precision(
     context: Context, outputs: Callable[[float, torch.Generator], tuple[Tensor, ...]]
 ) -> float:
-    """`outputs` gives the validation images' logits, and their change under one draw."""
+    """The prior precision with the least validation NLL, to a quarter of a power of ten.
+
+    `outputs` gives the validation images' logits, and their change under one draw. The search
+    assumes that the NLL has a single minimum. Validation scores are slightly optimistic afterwards.
+    """
     labels = context.validation.labels
 
     @cache
@@ -140,6 +156,7 @@ class DiagonalLaplace(Laplace):
     """Diagonal Laplace over all weights."""
 
     def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
+        """The exact diagonal of the GGN, which ignores all correlations between weights."""
         from uqsweep.methods.neural.laplace.curvature import DiagLaplace, Loader, RowGGN
 
         laplace = DiagLaplace(network, "classification", backend=RowGGN)
@@ -147,6 +164,7 @@ class DiagonalLaplace(Laplace):
         return Weights(network), {"diagonal": laplace.H}
 
     def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
+        """Independent noise for each weight, with variance 1 / (diagonal + λ)."""
         diagonal = curvature["diagonal"]
         return lambda precision, source: (
             normal_like(diagonal, source) * (diagonal + precision).rsqrt()
@@ -158,9 +176,14 @@ class DiagonalLaplace(Laplace):
 class KroneckerLaplace(Laplace):
     """Kronecker-factored Laplace over the convolutions and dense layers (Ritter et al. 2018)."""
 
-    max_factor: PositiveInt = 4608  # layers with more inputs or outputs stay at sgd's weights
+    max_factor: PositiveInt = setting(
+        4608,
+        "Greatest number of rows of a Kronecker factor. Layers with more inputs or outputs stay "
+        "at sgd's weights.",
+    )
 
     def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
+        """The eigendecomposition of each layer's Kronecker factors. Layers are independent."""
         from uqsweep.methods.neural.laplace.curvature import KronLaplace, Loader
 
         names = [
@@ -182,6 +205,7 @@ class KroneckerLaplace(Laplace):
         }
 
     def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
+        """Noise multiplied by the inverse square root of each layer's precision."""
         from uqsweep.methods.neural.laplace.curvature import KronDecomposed
 
         def blocks(kind: str) -> Any:
@@ -196,6 +220,7 @@ class KroneckerLaplace(Laplace):
         )
 
     def stored_values(self, weights: int) -> float:
+        """A rough size for the factors, which grow with the layers' widths."""
         return min(9 * weights, 2e8)  # resnet50's factors have 150 million entries
 
     def _factorises(self, layer: nn.Module) -> bool:
@@ -209,11 +234,14 @@ class KroneckerLaplace(Laplace):
 class LowRankLaplace(Laplace):
     """Low-rank Laplace: the GGN's leading eigenvectors, and the prior in all other directions."""
 
-    rank: PositiveInt = 100
-    passes: PositiveInt = 2  # of subspace iteration over the training images
-    max_weights: PositiveInt = 3_000_000
+    rank: PositiveInt = setting(100, "Number of the GGN's eigenvectors that are kept.")
+    passes: PositiveInt = setting(
+        2, "Number of passes over the training images to find the eigenvectors."
+    )
+    max_weights: PositiveInt = setting(3_000_000, descriptions.MAX_WEIGHTS)
 
     def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
+        """The GGN's leading eigenpairs, over the layers that fit in `max_weights`."""
         from uqsweep.methods.neural.laplace.curvature import Loader, SubspaceLaplace
 
         weights = Weights(network, layers_within(network, self.max_weights)).freeze_the_rest()
@@ -223,6 +251,7 @@ class LowRankLaplace(Laplace):
         return weights, {"vectors": vectors, "values": values}
 
     def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
+        """Noise from the prior, shrunk along each eigenvector according to its eigenvalue."""
         vectors, values = curvature["vectors"], curvature["values"]
 
         def offset(precision: float, source: torch.Generator) -> Tensor:
@@ -233,9 +262,11 @@ class LowRankLaplace(Laplace):
         return offset
 
     def effort(self) -> float:
+        """Tuning the prior, and about eight epochs for each pass."""
         return 10.0 + 8 * self.passes
 
     def stored_values(self, weights: int) -> float:
+        """The eigenvectors."""
         return self.rank * min(weights, self.max_weights)
 
 
@@ -244,12 +275,16 @@ class LowRankLaplace(Laplace):
 class SubnetworkLaplace(Laplace):
     """Full Laplace over the weights of largest marginal variance under swag's diagonal."""
 
-    size: PositiveInt = 2000
+    size: PositiveInt = setting(
+        2000, "Number of weights in the subnetwork. The others stay at sgd's values."
+    )
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd for the mean, and swag for the variances that choose the subnetwork."""
         return [Parent("sgd"), Parent("swag")]
 
     def curvature(self, context: Context, network: nn.Module) -> tuple[Weights, Curvature]:
+        """The chosen weights' indices, and the eigendecomposition of their full GGN."""
         from uqsweep.methods.neural.laplace.curvature import FullSubnetLaplace, Loader, RowGGN
 
         everything, variance = Weights(network), context.parents[1]["moments"]["variance"]
@@ -270,6 +305,7 @@ class SubnetworkLaplace(Laplace):
         }
 
     def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
+        """Correlated noise on the chosen weights, and zero on all others."""
         indices, vectors, values = (curvature[name] for name in ("indices", "vectors", "values"))
 
         def offset(precision: float, source: torch.Generator) -> Tensor:
@@ -279,4 +315,5 @@ class SubnetworkLaplace(Laplace):
         return offset
 
     def stored_values(self, weights: int) -> float:
+        """The square matrix of eigenvectors."""
         return self.size**2

@@ -1,4 +1,4 @@
-"""What laplace-torch lacks: curvature in bounded memory, and a low-rank posterior that installs."""
+"""Additions to laplace-torch: the GGN in bounded memory, and its leading eigenpairs."""
 
 import warnings
 from collections.abc import Iterator
@@ -18,8 +18,8 @@ with warnings.catch_warnings(action="ignore", category=FutureWarning):
 
 __all__ = ["DiagLaplace", "FullSubnetLaplace", "KronDecomposed", "KronLaplace"]
 
-_MOST_GRADIENT_ENTRIES = 2**25
-_OVERSAMPLING = 10
+_MOST_GRADIENT_ENTRIES = 2**25  # images × weights at once; 128 MiB in float32
+_OVERSAMPLING = 10  # extra vectors in the subspace, which make the leading ones more accurate
 
 
 class Loader:
@@ -39,6 +39,7 @@ class RowGGN(GGNInterface):
     """
 
     def rows(self, images: Tensor) -> Iterator[Tensor]:
+        """Blocks of B's rows. Each image gives one row fewer than there are classes."""
         weights = {name: tensor.detach() for name, tensor in self.params_dict.items()}
 
         def gradient(image: Tensor, direction: Tensor) -> dict[str, Tensor]:
@@ -58,9 +59,11 @@ class RowGGN(GGNInterface):
                     yield rows if chosen is None else rows[:, chosen]
 
     def diag(self, x: Any, y: Tensor, **kwargs: Any) -> tuple[Tensor, Any]:
+        """A zero in place of the loss, which is not needed, and the batch's GGN diagonal."""
         return x.new_zeros(()), sum(rows.square_().sum(0) for rows in self.rows(x))
 
     def full(self, x: Any, y: Tensor, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        """A zero in place of the loss, which is not needed, and the batch's full GGN."""
         rows = torch.cat(list(self.rows(x))).double()
         return x.new_zeros(()), (rows.T @ rows).float()
 
@@ -89,6 +92,11 @@ class SubspaceLaplace(ParametricLaplace):
         self.H = None
 
     def fit_eigenpairs(self, loader: Loader, rank: int, passes: int) -> tuple[Tensor, Tensor]:
+        """At most `rank` eigenvectors, as columns, and their eigenvalues, largest first.
+
+        A Nyström approximation never overstates the GGN, and is exact if the GGN's rank is at most
+        `rank`. More passes bring it closer.
+        """
         width = min(rank + _OVERSAMPLING, self.n_params)
         image = torch.randn(self.n_params, width, device=self._device)
         for _ in range(passes):

@@ -11,25 +11,31 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register
+from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, setting
 from uqsweep.methods.core.randomness import generator, normal_like
 from uqsweep.methods.neural.laplace.approximations import tuned_precision
+from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.last_layer import features_of, head_matrix, with_bias
 
 
 @register("lll")
 @dataclass(frozen=True)
 class LastLayerLaplace(Method):
-    """Laplace over sgd's output layer alone: the cheapest Bayesian upgrade of a trained network."""
+    """Laplace over sgd's output layer alone: the cheapest Bayesian upgrade of a trained network.
 
-    samples: PositiveInt = 100
-    prior_precision: NonNegativeFloat = 0.0  # 0 chooses it by validation NLL
+    It treats the features as fixed, so it ignores all uncertainty in the body.
+    """
+
+    samples: PositiveInt = setting(100, descriptions.WEIGHT_SAMPLES)
+    prior_precision: NonNegativeFloat = setting(0.0, descriptions.TUNED_PRIOR_PRECISION)
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd, which gives the features and the posterior's mean."""
         return [Parent("sgd")]
 
     @torch.no_grad()
     def fit(self, context: Context) -> Parts:
+        """Decompose the two Kronecker factors, then choose the prior precision."""
         network = context.parents[0].network()
         head, features = head_matrix(network), features_of(network, context.train).double()
         p = (features @ head.double().T).softmax(-1)
@@ -49,6 +55,7 @@ class LastLayerLaplace(Method):
         return {"factors": factors, "precision": precision}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """Draws of the output layer, which all share one pass of the body."""
         network, factors, precision = (
             state.parents[0].network(),
             state["factors"],
@@ -65,5 +72,6 @@ def _log_probabilities(head: Tensor, features: Tensor) -> Tensor:
 
 
 def offset(factors: dict[str, Tensor], precision: float, source: torch.Generator) -> Tensor:
+    """One draw of the change to `head_matrix`, from N(0, (GGN + precision I)⁻¹)."""
     spread = normal_like(factors["values"], source) * (factors["values"] + precision).rsqrt()
     return factors["classes"] @ spread @ factors["features"].T

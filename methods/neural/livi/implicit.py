@@ -17,7 +17,7 @@ from torch.func import jacfwd, jvp, vjp
 from torch.nn.functional import elu
 
 Function = Callable[[Tensor], Tensor]
-_SQUARINGS = 10
+_SQUARINGS = 10  # raises a matrix to the power 1024, which leaves only its leading eigenvector
 
 
 class MatrixGenerator(nn.Module):
@@ -35,6 +35,7 @@ class MatrixGenerator(nn.Module):
         self.weights, self.side, self.latent_size, self.gain = weights, side, side * side, gain
 
     def forward(self, latent: Tensor) -> Tensor:
+        """f(z): a latent vector to a vector of offsets for the weights."""
         matrix = latent.view(self.side, self.side)
         for depth, (left, right) in enumerate(zip(self.left, self.right, strict=True)):
             matrix = right(left((elu(matrix) if depth else matrix).T).T)
@@ -42,6 +43,10 @@ class MatrixGenerator(nn.Module):
 
 
 def full_entropy(generate: Function, latent: Tensor, sigma: float) -> Tensor:
+    """The entropy in nats of the generator linearised at `latent`, from its whole Jacobian.
+
+    It is exact for a linear generator, and otherwise an approximation.
+    """
     jacobian = jacfwd(generate)(latent).double()
     weights, size = jacobian.shape
     gram = jacobian.T @ jacobian + sigma**2 * torch.eye(size, device=latent.device)
@@ -49,7 +54,10 @@ def full_entropy(generate: Function, latent: Tensor, sigma: float) -> Tensor:
 
 
 def smallest_entropy(generate: Function, latent: Tensor, sigma: float, direction: Tensor) -> Tensor:
-    """`direction` is the unit vector that J shrinks most."""
+    """A lower bound on `full_entropy` that needs only J's smallest singular value.
+
+    The bound holds if `direction` is the unit vector that J shrinks most. Any other gives more.
+    """
     image = jvp(generate, (latent,), (direction,))[1]
     size = len(latent)
     log_variance = (image.square().sum() + sigma**2).log().double()

@@ -14,10 +14,21 @@ import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, searchable
+from uqsweep.methods.core import (
+    Context,
+    Draw,
+    Method,
+    Parent,
+    Parts,
+    State,
+    register,
+    searchable,
+    setting,
+)
 from uqsweep.methods.core.randomness import normal_like
 from uqsweep.methods.core.settings import Fraction
 from uqsweep.methods.neural.livi import implicit
+from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.loop import cosine_decay, train
 from uqsweep.methods.training.weights import (
     Weights,
@@ -28,10 +39,12 @@ from uqsweep.methods.training.weights import (
     weight_draws,
 )
 
-_MOST_JACOBIAN_ENTRIES = 50_000_000
+_MOST_JACOBIAN_ENTRIES = 50_000_000  # 400 MB in float64
 
 
 class Posterior(nn.Module):
+    """The implicit distribution over the weights: a centre, a generator and a little noise."""
+
     direction: Tensor
 
     def __init__(self, method: "Livi", centre: Tensor) -> None:
@@ -47,42 +60,71 @@ class Posterior(nn.Module):
         self.to(centre.device)
 
     def forward(self, latent: Tensor, noise: Tensor) -> Tensor:
+        """The weights for a latent z and output noise e, both standard normal."""
         return self.centre + self.generator(latent) + self.sigma * noise
 
     @torch.no_grad()
     def sample(self, source: torch.Generator) -> Tensor:
+        """One draw of the weights, as a vector."""
         return self(normal_like(self.direction, source), normal_like(self.centre, source))
 
 
 @register("livi")
 @dataclass(frozen=True)
 class Livi(Method):
-    """Linearised implicit VI: a small matrix network turns noise into the weights."""
+    """Linearised implicit VI: a small matrix network turns noise into the weights.
 
-    epochs: PositiveInt = 15
-    lr: PositiveFloat = searchable(1e-3, log=(1e-4, 5e-3))
-    temperature: PositiveFloat = 1.0
-    prior_precision: PositiveFloat = searchable(25.0, log=(1.0, 300.0))
-    bound: Literal["smallest", "full"] = "smallest"
-    iterations: PositiveInt = 5  # of LOBPCG, at each step
-    latent_side: PositiveInt = 32
-    hidden_side: PositiveInt = 96
-    hidden_layers: NonNegativeInt = 1
-    gain: PositiveFloat = 0.05  # brings the generator's first outputs below the weights' scale
-    sigma: PositiveFloat = 1e-3
-    max_weights: PositiveInt = 4_000_000
-    samples: PositiveInt = 20
-    batch_size: PositiveInt = 64
-    shift: Fraction = 0.0625
+    It maximises an approximate evidence lower bound: the entropy is that of the linearised
+    generator. Nothing guarantees that the result is close to the posterior.
+    """
+
+    epochs: PositiveInt = setting(15, descriptions.EPOCHS)
+    lr: PositiveFloat = searchable(1e-3, descriptions.ADAM_STEP, log=(1e-4, 5e-3))
+    temperature: PositiveFloat = setting(
+        1.0, "Factor on the entropy (no unit); 1 is plain variational inference."
+    )
+    prior_precision: PositiveFloat = searchable(
+        25.0, descriptions.PRIOR_PRECISION, log=(1.0, 300.0)
+    )
+    bound: Literal["smallest", "full"] = setting(
+        "smallest",
+        "The entropy to use: smallest, from the Jacobian's smallest singular value, or full, from"
+        " all of it, for small networks only.",
+    )
+    iterations: PositiveInt = setting(
+        5, "Number of LOBPCG iterations in each step, to find the smallest singular value."
+    )
+    latent_side: PositiveInt = setting(
+        32, "Number of rows, and of columns, of the generator's input noise."
+    )
+    hidden_side: PositiveInt = setting(
+        96, "Number of rows, and of columns, of the generator's hidden matrices."
+    )
+    hidden_layers: NonNegativeInt = setting(
+        1, "Number of hidden layers in the generator; 0 makes it linear."
+    )
+    gain: PositiveFloat = setting(
+        0.05,
+        "Factor on the generator's output (no unit), so that it starts smaller than the weights.",
+    )
+    sigma: PositiveFloat = setting(
+        1e-3, "Standard deviation of the noise added to each weight, in the weights' own unit."
+    )
+    max_weights: PositiveInt = setting(4_000_000, descriptions.MAX_WEIGHTS)
+    samples: PositiveInt = setting(20, descriptions.WEIGHT_SAMPLES)
+    batch_size: PositiveInt = setting(64, descriptions.BATCH_SIZE)
+    shift: Fraction = setting(0.0625, descriptions.SHIFT)
 
     def __post_init__(self) -> None:
         if self.hidden_layers and self.hidden_side < self.latent_side:
             raise ValueError("hidden_side must be at least latent_side")
 
     def parents(self, arch: str) -> list[Parent]:
+        """sgd, whose weights are the first centre."""
         return [Parent("sgd")]
 
     def fit(self, context: Context) -> Parts:
+        """Learn the centre and the generator, from one draw of the weights a step."""
         weights = self._weights(starting_network(context))
         note_if_partial(context, weights)
         if self.temperature != 1:
@@ -131,12 +173,14 @@ class Livi(Method):
         return {"posterior": posterior.state_dict()}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """The networks drawn in `fit`, each with its BatchNorm statistics. `seed` is unused."""
         weights = self._weights(state.parents[0].network())
         posterior = Posterior(self, weights.vector())
         posterior.load_state_dict(state["posterior"])
         return weight_draws(state, weights, posterior.sample)
 
     def effort(self) -> float:
+        """The entropy makes an epoch count double; a draw's BatchNorm statistics add a third."""
         return 2 * self.epochs + self.samples / 3
 
     def _weights(self, network: nn.Module) -> Weights:

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -16,7 +18,9 @@ def stationary_variance(sampler, size, memory):
     torch.manual_seed(0)
     w = torch.zeros(40_000)
     for _ in range(300):
-        w += sampler.move(Step(size, T / N, A * w, A * w, torch.randn_like(w), False), memory)
+        step = Step(size, T / N, A * w, A * w, torch.randn_like(w), False)
+        change, memory = sampler.move(step, memory)
+        w += change
     return w.view(2, -1).var(1).numpy()
 
 
@@ -40,11 +44,21 @@ def test_sghmc_has_it_with_and_without_momentum(momentum):
     assert found == pytest.approx(expected, rel=0.04)
 
 
+@pytest.mark.parametrize("name", ["sgld", "psgld", "sghmc"])
+def test_a_move_is_a_pure_function(name):
+    sampler = create(name, {})
+    first, second = (Step(0.1, 0.5, *torch.randn(3, 5), True) for _ in range(2))
+    _, memory = sampler.move(first, {})
+    before = copy.deepcopy((second, memory))
+    once, again = (sampler.move(second, memory) for _ in range(2))
+    torch.testing.assert_close((once, (second, memory)), (again, before), rtol=0, atol=0)
+
+
 def test_psgld_does_not_throw_a_dead_unit_far():
     one, zero = torch.ones(1), torch.zeros(1)
     sampler = create("psgld", {})
-    assert sampler.move(Step(sampler.lr, 1 / 2000, zero, zero, one, True), {}) < 0.05
-    first = sampler.move(Step(0.1, 0, 3 * one, 3 * one, zero, True), {})
+    assert sampler.move(Step(sampler.lr, 1 / 2000, zero, zero, one, True), {})[0] < 0.05
+    first, _ = sampler.move(Step(0.1, 0, 3 * one, 3 * one, zero, True), {})
     assert first.item() == pytest.approx(-0.1, rel=0.01)
 
 

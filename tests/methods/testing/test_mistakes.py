@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[3]
 SAMPLERS, SWAG, BBB, LAPLACE = (
     f"neural/{name}.py" for name in ("samplers", "swag", "bbb", "laplace/approximations")
@@ -25,13 +24,13 @@ MISTAKES = {
     "snapshots without buffers": (SAMPLERS, "return network.state_dict() |", "return {} |", "snapshots_carry"),
     "noise scaled by G": (SAMPLERS, "(2 * size * step.heat).sqrt()", "size * (2 * step.heat / step.size) ** 0.5", "test_psgld_has"),
     "unpreconditioned prior": (SAMPLERS, "-size * step.gradient + (2", "-size * step.nll_gradient - step.size * (step.gradient - step.nll_gradient) + (2", "samples_follow and psgld"),
-    "dead units explode": (SAMPLERS, "epsilon: PositiveFloat = 1e-3", "epsilon: PositiveFloat = 1e-8", "dead_unit"),
+    "dead units explode": (SAMPLERS, "epsilon: PositiveFloat = setting(\n        1e-3", "epsilon: PositiveFloat = setting(\n        1e-8", "dead_unit"),
     "friction for momentum": (SAMPLERS, "kept = self.momentum *", "kept = (1 - self.momentum) *", "test_sghmc_has"),
     "no (1 - beta)": (SAMPLERS, "2 * (1 - self.momentum) *", "2 *", "test_sghmc_has"),
     "noise in torch's buffer": (SAMPLERS, "step.gradient + kick", "(step.gradient + kick)", "test_sghmc_has"),
     "KL over the batch size": (BBB, "/ len(context.train)", "/ self.batch_size", "test_bbb"),
     "KL averaged over weights": (BBB, ").sum() / 2", ").mean() / 2", "test_bbb"),
-    "a wide start": (BBB, "initial_deviation: PositiveFloat = 0.003", "initial_deviation: PositiveFloat = 0.7", "bbb_starts"),
+    "a wide start": (BBB, "0.003,", "0.7,", "bbb_starts"),
     "the mean alone": (BBB, '+ posterior["deviation"] *', "+ 0 *", "test_bbb"),
     "dropout off": ("neural/mcd.py", ">= layer.p", ">= 0", "test_mcd"),
     "BatchNorm in training mode": ("neural/mcd.py", "network = state.parents[0].network()", "network = state.parents[0].network().train()", "test_mcd"),
@@ -61,10 +60,16 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
+def test_each_mistake_still_has_one_place_in_the_source(mistake):
+    name, right, _, _ = MISTAKES[mistake]
+    assert (CHECKOUT / "methods" / name).read_text().count(right) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_planted_mistake_is_caught(mistake, tmp_path):
     name, right, wrong, tests = MISTAKES[mistake]
     file = shutil.copytree(CHECKOUT / "methods", tmp_path / "uqsweep" / "methods") / name
-    assert file.read_text().count(right) == 1
     file.write_text(file.read_text().replace(right, wrong))
     places = ["tests/methods", "tests/orchestrator/planning/test_plan.py"]
     done = subprocess.run(
