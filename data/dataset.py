@@ -25,12 +25,17 @@ from uqsweep.data.reading.sources import list_source
 from uqsweep.data.splitting.split import LEFT_OUT, split_images
 
 MAX_CLASSES = 1000
+# What people type when the patient is not known.
 _NO_PATIENT = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "anonymous", "-", "?"}
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`images` has a row for each row of the pixels, with its entry, facts, `group` and `split`."""
+    """Decoded images with their labels, groups and splits.
+
+    `images` has one row for each row of the pixel array. Its columns are the fields of `Entry` and
+    `Facts`, `group` and `split`. `folder` holds the pixels and thumbnails.
+    """
 
     images: pd.DataFrame
     folder: Path
@@ -39,11 +44,12 @@ class Dataset:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The images in use."""
+        """The rows of `images` that are in use, which are all but those left out."""
         return self.images[self.images["split"] != LEFT_OUT]
 
     @property
     def left_out(self) -> int:
+        """How many images were left out to keep their group in one split."""
         return len(self.images) - len(self.table)
 
     @property
@@ -53,24 +59,29 @@ class Dataset:
 
     @cached_property
     def pixels_key(self) -> str:
+        """A hash of the pixel array, by which a worker finds it."""
         shape = np.load(self.pixels_file, mmap_mode="r").shape
         return digest(RESIZE_VERSION, shape, self.images["content"].tolist())
 
     @property
     def thumbnails(self) -> np.ndarray:
+        """Grey 32×32 versions of the originals, one for each row of `images`."""
         return np.load(self.folder / THUMBNAILS_FILE, mmap_mode="r")
 
     @property
     def classes(self) -> list[str]:
+        """The labels in use, sorted."""
         return sorted(self.table["label"].unique())
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of names, labels, groups, splits and pixels, equal at every image size."""
         columns = ["image", "label", "group", "split", "content"]
         return digest([self.table[column].tolist() for column in columns])
 
-    def select(self, classes: Sequence[str], parts: Sequence[str]) -> pd.DataFrame:
-        return self.table[self.table["label"].isin(classes) & self.table["split"].isin(parts)]
+    def select(self, classes: Sequence[str], splits: Sequence[str]) -> pd.DataFrame:
+        """The rows of `table` that are in one of `classes` and in one of `splits`."""
+        return self.table[self.table["label"].isin(classes) & self.table["split"].isin(splits)]
 
     def export(self, folder: Path) -> None:
         """Write all that another machine needs, without the original files."""
@@ -82,19 +93,22 @@ class Dataset:
 
     @classmethod
     def exported(cls, folder: Path) -> "Dataset":
+        """Read a folder that `export` wrote."""
         skipped, how_read = json.loads((folder / "notes.json").read_bytes())
         return cls(pd.read_parquet(folder / TABLE_FILE), folder, skipped, how_read)
 
 
 def load_dataset(source: str, size: int, options: ReadOptions = ReadOptions()) -> Dataset:  # noqa: B008
+    """Read `source`, decode its images to `size` × `size` pixels, and split them."""
     dataset = load_unsplit(source, size, options, least_classes=2)
     dataset.images["split"] = split_images(dataset.images)
     return dataset
 
 
 def load_unsplit(source: str, size: int, options: ReadOptions, least_classes: int) -> Dataset:
+    """Read, decode and group the images of `source`, which needs `least_classes` classes."""
     listing = list_source(source, options)
-    if not listing.unusable:  # refuse before decoding, where nothing else could explain it
+    if not listing.unusable:  # no skipped image can be the cause, so refuse before decoding
         _check_classes({entry.label for entry in listing.entries}, least_classes)
     folder, skipped = decoded_folder(listing, size, options.skip_unreadable)
     images = pd.read_parquet(folder / TABLE_FILE)

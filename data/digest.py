@@ -10,4 +10,5 @@ def digest(*values: object) -> str:
 
 
 def digest_bytes(content: bytes) -> str:
+    """The first 128 bits of the SHA-256 of `content`, as 32 hexadecimal digits."""
     return hashlib.sha256(content).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""A test set from elsewhere."""
+"""Load a test set from another source, without the images that it shares with the main data."""
 
 from dataclasses import replace
 
@@ -14,7 +14,11 @@ from uqsweep.data.splitting.split import LEFT_OUT
 
 
 def load_external(source: str, main: Dataset, size: int, options: ReadOptions) -> Dataset:
-    """All its images are test images, except copies of those that shaped a model."""
+    """Read `source` as test images, with its labels spelt as in `main`.
+
+    Copies of the training, validation and calibration images of `main` are left out, together with
+    their patients' other images.
+    """
     external = load_unsplit(source, size, options, least_classes=1)
     spelling = {folded_label(name): name for name in main.classes}
     labels = external.images["label"].map(

@@ -11,10 +11,12 @@ from uqsweep.data.dataset import Dataset
 from uqsweep.data.reading.listing import SPLITS
 from uqsweep.data.splitting.split import LEFT_OUT
 
-_FEW_TEST_IMAGES = 30
+_FEW_TEST_IMAGES = 30  # with 30, a recall near 0.8 is uncertain by ±14 points (95%, Wilson)
 
 
 class ExternalAudit(BaseModel):
+    """What the audit found in one external test set."""
+
     images: int
     unknown_classes: list[str]
     shared_patient_ids: int
@@ -23,9 +25,13 @@ class ExternalAudit(BaseModel):
 
 
 class Audit(BaseModel):
-    """Its lists name images. `findings` and `warnings` name none, so they can be shared."""
+    """The content of audit.json.
 
-    balance: dict[str, dict[str, int]]  # class to part to images
+    Its lists name images. The sentences of `findings` and `warnings` name none, so they can be
+    shared.
+    """
+
+    balance: dict[str, dict[str, int]]  # class to split to images
     patients: int
     test_groups: int
     floors: dict[str, list[Floor]]  # by task
@@ -34,16 +40,22 @@ class Audit(BaseModel):
     left_out: list[str]
     skipped: list[str]
     without_patient: int = 0
-    split_series: list[str] = []  # images with a look-alike, though no copy, in another part
+    split_series: list[str] = []  # images that resemble an image in another split
     externals: dict[str, ExternalAudit] = {}
 
     @property
     def margin(self) -> float:
-        """Half the width of a 95% Wilson interval for an accuracy of 0.8."""
+        """Half the width of a 95% Wilson interval for an accuracy of 0.8.
+
+        It counts each test group as one independent case, so it is too wide where a group's images
+        are right or wrong independently. The coverage is approximate.
+        """
+        # scipy.stats.binomtest needs a whole number of successes, which 0.8 × n seldom is.
         n, z = self.test_groups, 1.96
         return z * math.sqrt(0.16 / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
 
     def findings(self) -> Iterator[str]:
+        """Sentences about the data that hold for every reader of its results."""
         pairs = sum(math.comb(len(group), 2) for group in self.copies)
         yield f"{pairs:,} pairs of copies or near-copies; none straddles the split."
         if self.patients:
@@ -63,6 +75,7 @@ class Audit(BaseModel):
             )
 
     def warnings(self) -> Iterator[str]:
+        """A sentence for each fault in the data that may mislead."""
         if self.conflicting_copies:
             yield f"{len(self.conflicting_copies):,} sets of copies carry conflicting labels."
         if self.left_out:
@@ -92,7 +105,7 @@ class Audit(BaseModel):
                         f"{floor.accuracy:.2f}, where the largest class is {chance.accuracy:.2f}. "
                         "A method may be recognising where an image came from."
                     )
-        if thin := [c for c, parts in self.balance.items() if parts["test"] < _FEW_TEST_IMAGES]:
+        if thin := [c for c, splits in self.balance.items() if splits["test"] < _FEW_TEST_IMAGES]:
             names = ", ".join(thin[:10]) + (" and more" if thin[10:] else "")
             yield f"Fewer than {_FEW_TEST_IMAGES} test images make the figures rough for: {names}."
         for name, external in self.externals.items():
@@ -108,7 +121,7 @@ def audit(
     tasks: Mapping[str, Sequence[str]],
     externals: Mapping[str, Dataset] | None = None,
 ) -> Audit:
-    """`tasks` gives the classes of each task whose shortcuts should be measured."""
+    """Audit a split data set. `tasks` gives the classes of each task to look for shortcuts in."""
     table, images = dataset.table, dataset.images
     twins = images[images.duplicated("copy_group", keep=False)].groupby("copy_group", sort=False)
     copies = twins["image"].agg(list)
@@ -142,8 +155,8 @@ def _patients(dataset: Dataset) -> set[str]:
 
 
 def _split_series(table: pd.DataFrame) -> list[str]:
-    other_part = table["look_alike"].map(table["split"]).fillna(table["split"])
-    return table.loc[other_part != table["split"], "image"].tolist()
+    other_split = table["look_alike"].map(table["split"]).fillna(table["split"])
+    return table.loc[other_split != table["split"], "image"].tolist()
 
 
 def _left_out(dataset: Dataset) -> list[str]:

@@ -11,7 +11,7 @@ from uqsweep.data.dataset import Dataset
 from uqsweep.data.digest import digest
 
 LARGEST_CLASS = "always the largest class"
-_MOST_TRAINING_IMAGES = 20_000
+_MOST_TRAINING_IMAGES = 20_000  # bounds the time that the forests take
 
 
 class Floor(BaseModel):
@@ -23,6 +23,11 @@ class Floor(BaseModel):
 
 
 def floors(dataset: Dataset, classes: Sequence[str]) -> list[Floor]:
+    """The test scores of the largest class, and of forests that see only an irrelevant cue.
+
+    Each forest is fitted on training images and scored on test images. A high score shows that a
+    shortcut exists; a low one does not show that there is none.
+    """
     stated = dataset.table[["storage", "site"]].to_numpy().tolist()
     key = digest("floors", dataset.fingerprint, stated, sorted(classes))
     found = cached_value(key, lambda: [floor.model_dump() for floor in _measured(dataset, classes)])
@@ -32,7 +37,7 @@ def floors(dataset: Dataset, classes: Sequence[str]) -> list[Floor]:
 def _measured(dataset: Dataset, classes: Sequence[str]) -> list[Floor]:
     from sklearn.ensemble import RandomForestClassifier
 
-    train, test = (dataset.select(classes, [part]) for part in ("train", "test"))
+    train, test = (dataset.select(classes, [split]) for split in ("train", "test"))
     if test.empty:
         return []
     train = train.sample(min(len(train), _MOST_TRAINING_IMAGES), random_state=0)

@@ -14,8 +14,10 @@ MIN_CORRELATION = 0.96
 MIN_DETAIL_CORRELATION = 0.93
 # A longer chain of look-alikes is a series, such as neighbouring slices, not one picture.
 MAX_CHAIN = 12
+_IDENTICAL = 0.9995  # images that correlate this well are linked however long the chain
+# Chains whose images correlate this well on average are copies of one picture, and are joined.
 MIN_MEAN_CORRELATION = 0.97
-# More images than this, or most of the data, share a scene, as under a fixed camera.
+# A larger set of look-alikes is taken to be different pictures from one fixed camera.
 MAX_COPIES = 100
 # Different pictures of a few pixels, such as handwritten digits, can be very much alike.
 _TINY_SIDE, _MIN_TINY_CORRELATION = 48, 0.99
@@ -24,12 +26,14 @@ Pair = tuple[float, int, int]  # similarity, and two indices
 
 
 class Copies(NamedTuple):
+    """Which images are copies of one picture, with a value for each image."""
+
     group: np.ndarray  # a number for each image, shared by copies of one picture
-    look_alike: np.ndarray  # where a series was cut: the most similar image across the cut, or -1
+    look_alike: np.ndarray  # the most similar near-copy that is in another group, or -1
 
 
 def find_copies(thumbnails: np.ndarray, sides: np.ndarray) -> Copies:
-    """`sides` are the originals' shorter sides."""
+    """Group the copies among `thumbnails`. `sides` are the originals' shorter sides, in pixels."""
     numbers: dict[bytes, int] = {}
     position = np.array([numbers.setdefault(t.tobytes(), len(numbers)) for t in thumbnails])
     del numbers
@@ -45,15 +49,18 @@ def find_copies(thumbnails: np.ndarray, sides: np.ndarray) -> Copies:
 
 
 def _chains(pairs: list[Pair], count: int) -> np.ndarray:
-    group = np.arange(count)
-    members = {index: [index] for index in range(count)}
+    """Link the pairs in order, until a chain has `MAX_CHAIN` images. Gives each image's chain."""
+    if not pairs:  # saves the import
+        return np.arange(count)
+    from scipy.cluster.hierarchy import DisjointSet
+
+    chains = DisjointSet(index for _, *indices in pairs for index in indices)
     for similarity, a, b in pairs:
-        kept, merged = int(group[a]), int(group[b])
-        within_limit = len(members[kept]) + len(members[merged]) <= MAX_CHAIN
-        if kept != merged and (within_limit or similarity > 0.9995):
-            group[members[merged]] = kept
-            members[kept] += members.pop(merged)
-    return group
+        if chains.subset_size(a) + chains.subset_size(b) <= MAX_CHAIN or similarity > _IDENTICAL:
+            chains.merge(a, b)
+    chain = np.arange(count)
+    chain[list(chains)] = [chains[index] for index in chains]
+    return chain
 
 
 def _with_many_copies_joined(
@@ -79,7 +86,10 @@ def _with_many_copies_joined(
 
 
 def near_copy_pairs(thumbnails: np.ndarray, sides: np.ndarray, border: int = 0) -> list[Pair]:
-    """All near-copies, or with `border` those of an image before that index and one from it on."""
+    """The pairs of near-copies, at most `MAX_CHAIN` for each image.
+
+    With `border`, only pairs of one image before that index and one from it on.
+    """
     sketches, count = _sketches(thumbnails), len(thumbnails)
     pairs: list[Pair] = []
     for top in range(0, border or count, _BLOCK):

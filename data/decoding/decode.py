@@ -1,4 +1,4 @@
-"""One image to 8-bit pixels."""
+"""Decode one image to 8-bit pixels."""
 
 import io
 from typing import NamedTuple
@@ -17,18 +17,19 @@ from uqsweep.data.decoding.intensity import check_dimensions, to_eight_bits
 from uqsweep.data.digest import digest_bytes
 from uqsweep.data.reading.files import is_dicom
 
-# Raise it when a file gives other pixels at its own size. A model keeps its own version.
+# Raise this when an unchanged file decodes to other pixels. An exported model keeps decoding as
+# the version that it was trained with.
 DECODER_VERSION = 2
-# Raise it when equal pixels resize differently. Jobs are keyed by it and by `Facts.content`.
+# Raise this when equal pixels resize differently. It is in every job's key.
 RESIZE_VERSION = 1
 THUMBNAIL_SIZE = 32
-_WHITE_IS_ZERO, _SEPARATE_PLANES = 0, 2
+_WHITE_IS_ZERO, _SEPARATE_PLANES = 0, 2  # values of TIFF tags
 # Pillow would otherwise try every decoder it has on the content, Ghostscript among them.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
 
 
 class Facts(NamedTuple):
-    """About the original, whatever size it is decoded at."""
+    """Facts about the original image, which do not depend on the size it is decoded at."""
 
     content: str  # hash of its pixels
     channels: int
@@ -39,12 +40,19 @@ class Facts(NamedTuple):
 
 
 class Decoded(NamedTuple):
+    """One image, ready for the pixel array."""
+
     pixels: np.ndarray  # size × size × (1 or 3)
     thumbnail: np.ndarray  # grey, and made from the original
     facts: Facts
 
 
 def decode(source: bytes | np.ndarray, size: int, version: int = DECODER_VERSION) -> Decoded:
+    """Decode a file's content, or an array, to `size` × `size` pixels.
+
+    `version` chooses an earlier `DECODER_VERSION`. Raises ValueError, or a codec's own error, for
+    an image that cannot be used.
+    """
     patient = ""
     if isinstance(source, np.ndarray):
         image, storage = _from_array(source, version), "array"

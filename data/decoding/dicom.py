@@ -11,7 +11,7 @@ from uqsweep.data.decoding.intensity import check_dimensions, to_eight_bits
 
 
 def read_dicom(content: bytes, version: int) -> tuple[np.ndarray, str]:
-    """8-bit pixels, and the patient's ID."""
+    """The 8-bit pixels of a DICOM file, as decoder `version` reads them, and its patient ID."""
     file = pydicom.dcmread(io.BytesIO(content))
     if "Rows" not in file:
         raise ValueError("is a DICOM file with no image")

@@ -1,11 +1,12 @@
-"""What every decoder does to raw pixels."""
+"""Size limits and the conversion to 8 bits, which every decoder shares."""
 
 import numpy as np
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 80_000_000  # just under the size at which Pillow warns of a decompression bomb
 
 
 def check_dimensions(width: int, height: int, frames: int = 1) -> None:
+    """Raise ValueError for an image that is too large or has several frames."""
     if width * height > MAX_PIXELS:
         raise ValueError(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels; shrink it")
     if frames > 1:
@@ -13,7 +14,7 @@ def check_dimensions(width: int, height: int, frames: int = 1) -> None:
 
 
 def to_eight_bits(values: np.ndarray, version: int) -> np.ndarray:
-    """Spread a deep image's own range over 8 bits, where Pillow would clip it to white."""
+    """Stretch the range of an image of more than 8 bits over 0 to 255. Pillow would clip it."""
     if values.dtype == np.uint8:
         return values
     if version > 1 and values.dtype.kind in "ui" and values.itemsize > 1:

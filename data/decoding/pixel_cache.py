@@ -32,14 +32,17 @@ _CHUNK = 256
 
 
 def decoded_folder(listing: Listing, size: int, skip_unusable: bool) -> tuple[Path, list[str]]:
-    """The cache folder with the readable images' pixels and table, and the images left out."""
+    """The cache folder with the readable images' pixels and table, and the unusable images.
+
+    Unusable images are an error, unless `skip_unusable` is set.
+    """
     versions = DECODER_VERSION, RESIZE_VERSION
-    key = digest(versions, Facts._fields, size, listing.stamp, listing.entries)
+    key = digest(versions, Entry._fields, Facts._fields, size, listing.stamp, listing.entries)
     unreadable: dict[str, str] = {}
     while True:
         folder = cached_path(f"images-{key}", lambda to: _build(listing, size, to))
         before, unreadable = unreadable, json.loads((folder / _UNREADABLE_FILE).read_bytes())
-        # A newly installed codec or a drive that is back changes no file's stamp.
+        # Try the unreadable images again: a new codec or a remounted drive changes no file's stamp.
         if before == unreadable or all(
             isinstance(_decode(listing, n, size), str) for n in unreadable
         ):
@@ -108,6 +111,7 @@ def _write_pixels(spool: IO[bytes], channels: list[int], size: int, target: Path
 def decode_all(
     listing: Listing, size: int, version: int = DECODER_VERSION
 ) -> Iterator[Decoded | str]:
+    """Decode in threads. Yields, in the listing's order, each image or why it is unreadable."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
         for start in range(0, len(listing.entries), _CHUNK):
             chunk = listing.entries[start : start + _CHUNK]

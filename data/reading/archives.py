@@ -17,17 +17,25 @@ MAX_UNPACKED_BYTES = 500 * 10**9
 
 @contextmanager
 def refusing_damage(file: Path) -> Iterator[None]:
-    """For reading a zip, which an npz and an xlsx are too. XML's errors are syntax errors."""
+    """Turn the errors of a damaged zip into one message. An npz and an xlsx are zips too."""
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, SyntaxError):
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        SyntaxError,
+    ):  # the last is from XML
         raise InputError(f"{file} is damaged or not what its name says. Save it again.") from None
 
 
 def open_archive(file: Path, limit: int) -> zipfile.ZipFile:
+    """Open a zip that unpacks to at most `limit` bytes."""
     try:
         with refusing_damage(file):
-            archive = zipfile.ZipFile(file, metadata_encoding="utf-8")  # macOS does not say so
+            # macOS writes UTF-8 names without setting the flag that says so.
+            archive = zipfile.ZipFile(file, metadata_encoding="utf-8")
     except UnicodeDecodeError:
         raise InputError(
             f"{file} holds names that are not UTF-8. Unpack it and pass the folder."
@@ -38,6 +46,7 @@ def open_archive(file: Path, limit: int) -> zipfile.ZipFile:
 
 
 def list_zip(file: Path) -> Listing:
+    """List a zip's images, labelled by their folders."""
     archive = open_archive(file, MAX_UNPACKED_BYTES)
     members = {}
     for member in archive.infolist():

@@ -1,4 +1,4 @@
-"""MedMNIST-style `.npz` files: `<part>_images` and `<part>_labels`, or `images` and `labels`."""
+"""MedMNIST-style `.npz` files: `<split>_images` and `<split>_labels`, or `images` and `labels`."""
 
 import threading
 from functools import lru_cache
@@ -11,11 +11,12 @@ from uqsweep.data.reading.archives import open_archive, refusing_damage
 from uqsweep.data.reading.files import stamp_of
 from uqsweep.data.reading.listing import Entry, Listing, check_count, split_named
 
-# An array is unpacked whole.
+# Lower than for a zip, because an array is unpacked whole into memory.
 MAX_UNPACKED_BYTES = 20 * 10**9
 
 
 def list_npz(file: Path) -> Listing:
+    """List an npz's images, each named after its array and its row."""
     open_archive(file, MAX_UNPACKED_BYTES).close()
     arrays, lock = np.load(file), threading.Lock()
 

@@ -26,13 +26,14 @@ COLUMN_NAMES = {
         f"(case|lesion|group){_ID}",
     ),
     "site": (f"(site|hospital|cent(er|re)|institution|clinic){_ID}",),
-    "part": ("split|subset|partition|set",),
+    "split": ("split|subset|partition|set",),
 }
 _MOST_SPLIT_VALUES = 12
 Row = list[str]
 
 
 def matching_columns(row: Row, role: str, given: str) -> list[int]:
+    """The positions in `row` of the column named `given`, or else of those that suit `role`."""
     if given:
         return [at for at, name in enumerate(row) if name.casefold() == given.strip().casefold()]
     names = [re.sub(r"[\s_#.-]", "", name.casefold()) for name in row]
@@ -43,13 +44,14 @@ def matching_columns(row: Row, role: str, given: str) -> list[int]:
 
 
 class SplitFinder:
-    """Knows a split column by its values, since it goes by many names, such as Usage or phase."""
+    """Finds a split column by its values, since it goes by many names, such as Usage or phase."""
 
     def __init__(self, candidates: Iterable[int]) -> None:
         self._cells: dict[int, list[str]] = {at: [] for at in candidates}
         self._counts: dict[int, Counter[str]] = {at: Counter() for at in self._cells}
 
     def add(self, row: Row) -> None:
+        """Take note of a row's cells."""
         for at in list(self._cells):
             self._cells[at].append(cell := sys.intern("".join(row[at : at + 1])))
             self._counts[at][cell] += 1
@@ -57,12 +59,13 @@ class SplitFinder:
                 del self._cells[at]
 
     def found(self) -> dict[int, list[str]]:
+        """The position and the cells of each column that holds names of splits."""
         return {at: cells for at, cells in self._cells.items() if _is_split(self._counts[at])}
 
 
 def _is_split(counts: Counter[str]) -> bool:
-    """A typo or an unknown part must not hide the split: reading its row then refuses it."""
+    """True if most cells name a split. A typo is then refused when its row is read."""
     values = set(counts) - {""}
-    parts = set(map(split_named, values)) - {""}
-    mostly_parts = sum(counts[v] if split_named(v) else -counts[v] for v in values) > 0
-    return mostly_parts and (len(parts) > 1 or (parts == {"train"} and len(values) > 1))
+    splits = set(map(split_named, values)) - {""}
+    mostly_splits = sum(counts[v] if split_named(v) else -counts[v] for v in values) > 0
+    return mostly_splits and (len(splits) > 1 or (splits == {"train"} and len(values) > 1))

@@ -19,21 +19,23 @@ DICOM_HEADER_BYTES = 132  # a preamble of 128 bytes, then "DICM" (DICOM PS3.10, 
 
 
 def is_hidden(name: str) -> bool:
+    """Whether a file or folder is hidden, or is clutter that macOS or a Synology drive adds."""
     return (name.startswith(".") and name not in (".", "..")) or name in ("__MACOSX", "@eaDir")
 
 
 def is_dicom(header: bytes) -> bool:
+    """Whether a file's first bytes hold the DICOM marker."""
     return header[128:DICOM_HEADER_BYTES] == b"DICM"
 
 
 def may_be_dicom(name: str) -> bool:
-    """Scanners name their files with no suffix, or with a dotted number."""
+    """Whether a name is like a scanner's, which has no suffix or ends in a dotted number."""
     _, dot, suffix = name.rpartition(".")
     return (not dot or suffix.isdigit()) and name != "DICOMDIR"
 
 
 def image_files(root: Path) -> list[str]:
-    """Paths relative to `root`, with forward slashes."""
+    """The images below `root`, as relative paths with forward slashes."""
     names: list[str] = []
     for name in _walk(root, "", frozenset()):
         names.append(name)
@@ -42,11 +44,14 @@ def image_files(root: Path) -> list[str]:
 
 
 def read_file(file: Path) -> bytes:
+    """An image file's content. Raises ValueError if it is over the size limit."""
     check_file_size(file.stat().st_size)
     return file.read_bytes()
 
 
 def stamp_of(files: Iterable[Path]) -> str:
+    """A hash of the files' sizes and times, which changes when one is edited."""
+
     def stamp(file: Path) -> tuple[int, ...]:
         try:
             status = file.stat()

@@ -12,13 +12,14 @@ _MASK_FOLDERS = {"mask", "masks"}
 
 
 def list_folder(root: Path) -> Listing:
+    """List the images below `root`, labelled by their folders."""
     entries, unlabelled = entries_from_names(image_files(root))
     stamp = stamp_of(root / entry.image for entry in entries)
     return Listing(entries, lambda name: read_file(root / name), stamp, unlabelled)
 
 
 def entries_from_names(names: list[str]) -> tuple[list[Entry], list[str]]:
-    """Read `[wrapper/...][part/]class/.../file` paths. Also lists the images that have no class."""
+    """Read `[wrapper/...][split/]class/.../file` paths. Also lists the images with no class."""
     if not any("/" in name for name in names):
         raise InputError(
             "The data holds no images in class folders. Give each class a subfolder of PNG, JPEG, "
@@ -32,21 +33,22 @@ def entries_from_names(names: list[str]) -> tuple[list[Entry], list[str]]:
     ):
         depth += 1
     folders = sorted({path[depth] for path in paths if len(path) > depth + 1})
-    parts = {folder: split_named(folder) for folder in folders}
-    # One such name may be a class, as in `car/` and `train/`, unless it holds classes itself.
-    has_split = len(set(parts.values()) - {""}) > 1 or any(
-        len(path) > depth + 2 and parts[path[depth]] and path[depth + 1] != "images"
+    splits = {folder: split_named(folder) for folder in folders}
+    # A lone folder named like a split may be a class, as `train/` is beside `car/`. It is a split
+    # only if it holds class folders.
+    has_split = len(set(splits.values()) - {""}) > 1 or any(
+        len(path) > depth + 2 and splits[path[depth]] and path[depth + 1] != "images"
         for path in paths
     )
-    if has_split and not all(parts.values()):
-        named = ", ".join(folder for folder, part in parts.items() if part)
-        others = [folder for folder, part in parts.items() if not part]
+    if has_split and not all(splits.values()):
+        named = ", ".join(folder for folder, split in splits.items() if split)
+        others = [folder for folder, split in splits.items() if not split]
         raise InputError(
             f"The data mixes folders named like parts of a split ({named}) with other folders "
             f"({', '.join(others[:10])}). Move those away, or name them train, validation or test. "
             "If all are classes, rename the first kind, or pass a manifest."
         )
-    wrapped = _wrapped_parts(paths, depth) if has_split else set()
+    wrapped = _wrapped_splits(paths, depth) if has_split else set()
     entries, unlabelled, inner_folders = [], [], []
     for path in sorted(paths, key="/".join):
         name, below = "/".join(path), path[depth + has_split : -1]
@@ -55,13 +57,13 @@ def entries_from_names(names: list[str]) -> tuple[list[Entry], list[str]]:
             unlabelled.append(f"{name}: is in no class folder")
         elif not _MASK_FOLDERS & {folder.lower() for folder in below[1:]}:
             label = unicodedata.normalize("NFC", below[0])  # macOS stores accents apart
-            entries.append(Entry(name, label, parts[path[depth]] if has_split else ""))
+            entries.append(Entry(name, label, splits[path[depth]] if has_split else ""))
             inner_folders.append("".join(below[1:2]))
-    return entries if has_split else _with_inner_parts(entries, inner_folders), unlabelled
+    return entries if has_split else _with_inner_splits(entries, inner_folders), unlabelled
 
 
-def _wrapped_parts(paths: list[list[str]], depth: int) -> set[str]:
-    """Parts that hold their classes one folder down, as in `train/train/` or `train/images/`."""
+def _wrapped_splits(paths: list[list[str]], depth: int) -> set[str]:
+    """Splits that hold their classes one folder down, as in `train/train/` or `train/images/`."""
     inside, deep = defaultdict(set), set()
     for path in paths:
         if len(path) > depth + 2:
@@ -75,12 +77,14 @@ def _wrapped_parts(paths: list[list[str]], depth: int) -> set[str]:
     }
 
 
-def _with_inner_parts(entries: list[Entry], folders: list[str]) -> list[Entry]:
-    """Honour a split that is laid out as `class/part/file`. Images outside it are for training."""
-    split = [e._replace(part=split_named(name)) for e, name in zip(entries, folders, strict=True)]
-    in_parts = [entry.label for entry in split if entry.part]
-    every_class = set(in_parts) == {entry.label for entry in entries}
-    return split if every_class or len(in_parts) > len(entries) / 2 else entries
+def _with_inner_splits(entries: list[Entry], folders: list[str]) -> list[Entry]:
+    """Honour a split that is laid out as `class/split/file`. Images outside it are for training."""
+    split = [
+        e._replace(given_split=split_named(name)) for e, name in zip(entries, folders, strict=True)
+    ]
+    in_splits = [entry.label for entry in split if entry.given_split]
+    every_class = set(in_splits) == {entry.label for entry in entries}
+    return split if every_class or len(in_splits) > len(entries) / 2 else entries
 
 
 def _without_masks(paths: list[list[str]]) -> list[list[str]]:

@@ -24,15 +24,19 @@ _SPLIT_SPELLINGS = {
 
 
 class Entry(NamedTuple):
+    """One labelled image."""
+
     image: str  # path relative to the data, with forward slashes
     label: str
-    part: str = ""  # of a split that came with the data
+    given_split: str = ""  # the split that the data itself puts the image in
     patient: str = ""
     site: str = ""
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The images of a data set, and how to read each by its name."""
+
     entries: list[Entry]
     read: "Callable[[str], bytes | np.ndarray]"  # a file's content, or pixels
     stamp: str  # changes whenever an image's content may have
@@ -42,6 +46,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """What the user said about how to read the data. An empty column name means: recognise it."""
+
     image_column: str = ""
     label_column: str = ""
     group_column: str = ""  # `none` ignores patients, in DICOM files too
@@ -50,11 +56,11 @@ class ReadOptions:
 
 @lru_cache(maxsize=1000)
 def split_named(name: str) -> str:
-    """The part that names such as `Training`, `val` or `seg_test` mean, or an empty string."""
+    """The split that a name such as `Training`, `val` or `seg_test` means, or an empty string."""
     words = re.split(r"[\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    for part, spellings in _SPLIT_SPELLINGS.items():
+    for split, spellings in _SPLIT_SPELLINGS.items():
         if any(re.fullmatch(f"({spellings})(data)?(set|images|imgs)?", word) for word in words):
-            return part
+            return split
     return ""
 
 
@@ -65,10 +71,12 @@ def folded_label(name: str) -> str:
 
 
 def check_count(count: int) -> None:
+    """Refuse data that has more images than the limit."""
     if count > MAX_IMAGES:
         raise InputError(f"The data has over {MAX_IMAGES:,} images, the limit. Pass a sample.")
 
 
 def check_file_size(size: int) -> None:
+    """Raise ValueError for an image file of more bytes than the limit."""
     if size > MAX_FILE_BYTES:
         raise ValueError(f"is over the limit of {MAX_FILE_BYTES // 10**9} GB a file; shrink it")

@@ -15,16 +15,17 @@ _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
 
 
 def list_manifest(file: Path, options: ReadOptions) -> Listing:
+    """List the images that a table names. Their paths are relative to the table's folder."""
     sheet, root = read_sheet(file, options), file.parent
     finder = _Finder(root)
     entries: dict[str, Entry] = {}
     unusable = []
     for line, cells in sheet.rows:
-        name, part = cells["image"], cells.get("part", "")
-        if part and not split_named(part):
+        name, split = cells["image"], cells.get("split", "")
+        if split and not split_named(split):
             raise InputError(
-                f"Line {line} of {file} has the split '{part}'. Use train, validation, calibration "
-                f"or test, or remove the column {sheet.columns['part']}."
+                f"Line {line} of {file} has the split '{split}'. Use train, validation, "
+                f"calibration or test, or remove the column {sheet.columns['split']}."
             )
         found = finder.find(name) if name else []
         if len(found) != 1:
@@ -33,9 +34,9 @@ def list_manifest(file: Path, options: ReadOptions) -> Listing:
         elif not cells["label"] or cells["label"] in _SPREADSHEET_ERRORS:
             unusable.append(f"{name}: has no label (line {line})")
         else:
-            # Two hospitals may both have a patient 1; joining them only makes the split safer.
+            # Two hospitals may both have a patient 1; treating them as one cannot cause a leak.
             patient, site = cells.get("patient", ""), cells.get("site", "")
-            entry = Entry(found[0], cells["label"], split_named(part), patient, site)
+            entry = Entry(found[0], cells["label"], split_named(split), patient, site)
             if entries.setdefault(entry.image, entry) != entry:
                 raise InputError(
                     f"Line {line} of {file} lists {name} again, with other values. Keep one row."

@@ -15,16 +15,19 @@ from uqsweep.data.reading.columns import COLUMN_NAMES, Row, SplitFinder, matchin
 from uqsweep.data.reading.listing import MAX_IMAGES, ReadOptions, check_count
 
 MAX_BYTES = 500 * 10**6
-_HEADER_WITHIN = 50
+_HEADER_WITHIN = 50  # rows; titles and notes may come before the header
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """The cells of the columns that play a role, such as image or label."""
+
     columns: dict[str, str]  # role to the column's name
     rows: list[tuple[int, dict[str, str]]]  # line number, and role to cell
 
 
 def read_sheet(file: Path, options: ReadOptions) -> Sheet:
+    """Find a table's header, give its columns their roles, and read the rows below it."""
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over {MAX_BYTES // 10**6} MB, the limit for a manifest.")
     given = {
@@ -68,7 +71,7 @@ def _below_header(
             positions[role] = found[0]
     width = max(index for index, name in enumerate(header) if name) + 1
     cells = []
-    spare = set() if "part" in positions else set(range(width)) - set(positions.values())
+    spare = set() if "split" in positions else set(range(width)) - set(positions.values())
     split_finder = SplitFinder(sorted(spare))
     for line, row in rows:
         if any(row[width:]):
@@ -85,10 +88,10 @@ def _below_header(
     if len(splits := split_finder.found()) > 1:
         names = " and ".join(header[at] for at in splits)
         raise InputError(f"In {file}, {names} could each be the split. Rename one to split.")
-    for at, parts in splits.items():
-        positions["part"] = at
-        for (_, by_role), part in zip(cells, parts, strict=True):
-            by_role["part"] = part
+    for at, names_of_splits in splits.items():
+        positions["split"] = at
+        for (_, by_role), split in zip(cells, names_of_splits, strict=True):
+            by_role["split"] = split
     return Sheet({role: header[at] for role, at in positions.items()}, cells)
 
 

@@ -18,6 +18,7 @@ KAGGLE_HANDLE = "tawsifurrahman/covid19-radiography-database"
 
 
 def list_source(source: str, options: ReadOptions = ReadOptions()) -> Listing:  # noqa: B008
+    """List the images of `covid`, `digits`, a folder, a zip, a table or an npz."""
     if source == "digits":
         return _list_digits()
     path = _fetch_covid() if source == "covid" else Path(source).expanduser()

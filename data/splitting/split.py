@@ -14,26 +14,29 @@ LEFT_OUT = "left out"
 
 
 def split_images(table: pd.DataFrame) -> list[str]:
-    """A part for each row of `image, label, group, part`, where `part` is given or empty.
+    """The split of each row of `image, label, group, given_split`; the last may be empty.
 
-    Parts that are not given are carved from the training images. A group that straddles given
-    parts stays in the latest of them, and its other images are `LEFT_OUT`.
+    A group is never in two splits. Splits that are not given are carved from the training images,
+    and each gets every class. A group that is in several given splits stays in the latest of them,
+    and its other images are `LEFT_OUT`.
     """
-    images, labels, groups, given = (table[c].tolist() for c in ("image", "label", "group", "part"))
+    images, labels, groups, given = (
+        table[c].tolist() for c in ("image", "label", "group", "given_split")
+    )
     latest: dict[str, int] = defaultdict(int)
-    for group, part in zip(groups, given, strict=True):
-        latest[group] = max(latest[group], SPLITS.index(part or "train"))
-    split = [
-        (part or "train") if (part or "train") == SPLITS[latest[group]] else LEFT_OUT
-        for group, part in zip(groups, given, strict=True)
+    for group, split in zip(groups, given, strict=True):
+        latest[group] = max(latest[group], SPLITS.index(split or "train"))
+    assigned = [
+        (split or "train") if (split or "train") == SPLITS[latest[group]] else LEFT_OUT
+        for group, split in zip(groups, given, strict=True)
     ]
     free: dict[str, list[int]] = defaultdict(list)
-    for row in sorted(range(len(split)), key=images.__getitem__):
-        if split[row] == "train":
+    for row in sorted(range(len(assigned)), key=images.__getitem__):
+        if assigned[row] == "train":
             free[groups[row]].append(row)
-    shares = {part: SHARES[part] for part in SPLITS if part == "train" or part not in split}
+    shares = {split: SHARES[split] for split in SPLITS if split == "train" or split not in assigned}
     counts = {group: Counter(labels[row] for row in rows) for group, rows in free.items()}
-    # One group for each carved part, and two to train on.
+    # One group for each carved split, and two to train on.
     _require_groups(counts, set(labels), least=len(shares) + 1)
 
     def shuffled(group: str) -> tuple[str, str]:
@@ -41,10 +44,10 @@ def split_images(table: pd.DataFrame) -> list[str]:
         return digest(labels[first], PurePosixPath(images[first]).stem), images[first]
 
     ordered = {group: counts[group] for group in sorted(free, key=shuffled)}
-    for group, part in _apportion(ordered, shares).items():
+    for group, split in _apportion(ordered, shares).items():
         for row in free[group]:
-            split[row] = part
-    return split
+            assigned[row] = split
+    return assigned
 
 
 def _require_groups(counts: dict[str, Counter[str]], classes: set[str], least: int) -> None:
@@ -60,31 +63,31 @@ def _require_groups(counts: dict[str, Counter[str]], classes: set[str], least: i
 
 
 def _apportion(groups: dict[str, Counter[str]], shares: dict[str, float]) -> dict[str, str]:
-    """Deal each group to the part that is furthest behind its share of the group's classes."""
+    """Deal each group to the split that is furthest behind its share of the group's classes."""
     totals: Counter[str] = Counter()
     for counts in groups.values():
         totals.update(counts)
     undealt = Counter(label for counts in groups.values() for label in counts)
-    images: dict[str, Counter[str]] = {part: Counter() for part in shares}
-    owed = {part: dict.fromkeys(totals, 2 if part == "train" else 1) for part in shares}
+    images: dict[str, Counter[str]] = {split: Counter() for split in shares}
+    owed = {split: dict.fromkeys(totals, 2 if split == "train" else 1) for split in shares}
 
     def bulk(group: str) -> float:
         share = max(count / totals[label] for label, count in groups[group].items())
         return share if share > 0.05 else 0.0
 
-    def fullness(part: str, counts: Counter[str]) -> float:
-        filled = sum(n * (images[part][c] + n / 2) / totals[c] ** 2 for c, n in counts.items())
-        return filled / shares[part]
+    def fullness(split: str, counts: Counter[str]) -> float:
+        filled = sum(n * (images[split][c] + n / 2) / totals[c] ** 2 for c, n in counts.items())
+        return filled / shares[split]
 
     dealt = {}
     # Bulky groups go first, while the small ones can still even things out.
     for group in sorted(groups, key=bulk, reverse=True):
         counts = groups[group]
-        scarce = [c for c in counts if undealt[c] <= sum(owed[part][c] for part in shares)]
-        candidates = [part for part in shares if any(owed[part][c] for c in scarce)] or shares
-        dealt[group] = part = min(candidates, key=lambda part: fullness(part, counts))
-        images[part].update(counts)
+        scarce = [c for c in counts if undealt[c] <= sum(owed[split][c] for split in shares)]
+        candidates = [split for split in shares if any(owed[split][c] for c in scarce)] or shares
+        dealt[group] = split = min(candidates, key=lambda split: fullness(split, counts))
+        images[split].update(counts)
         for label in counts:
             undealt[label] -= 1
-            owed[part][label] = max(0, owed[part][label] - 1)
+            owed[split][label] = max(0, owed[split][label] - 1)
     return dealt

@@ -1,3 +1,5 @@
+"""Small made-up images that differ from each other and can be classified."""
+
 import numpy as np
 from PIL import Image
 
@@ -13,11 +15,13 @@ def picture(seed, band=None, size=64):
 
 
 def save(image, file, **options):
+    """Save a Pillow image, making its folders first."""
     file.parent.mkdir(parents=True, exist_ok=True)
     image.save(file, **options)
 
 
 def write_class_folders(root, classes=CLASSES, count=40, seed=0, stem="picture"):
+    """Write `count` distinct pictures for each class, and return `root`."""
     for band, name in enumerate(classes):
         for number in range(count):
             image = picture([seed, band, number], band % 3)

@@ -4,6 +4,8 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.special import entr
+from sklearn.metrics import roc_auc_score
 from support.pictures import picture, save, write_class_folders
 from support.planning import run_folder_without_ray
 from support.running import orchestrate, results
@@ -120,4 +122,6 @@ def test_an_external_set_is_scored_without_its_overlap_and_trains_nothing(pictur
     assert row["accuracy"] == pytest.approx(
         (table.filter(like="p:").idxmax(axis=1) == "p:" + table["label"]).mean()
     )
-    assert 0 <= row["ood_auroc"] <= 1
+    scored = run.predictions(row)
+    entropy = entr(scored.filter(like="p:")).sum(axis=1)
+    assert row["ood_auroc"] == pytest.approx(roc_auc_score(scored["label"] == "dog", entropy))

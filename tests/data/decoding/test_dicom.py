@@ -60,4 +60,4 @@ def test_files_without_a_suffix_are_found_and_grouped_by_patient(tmp_path):
     (tmp_path / "a" / "LICENSE").write_text("not an image")
     table = load_dataset(str(tmp_path), 16).table
     assert table["group"].value_counts().tolist() == [4] * 12
-    assert (table.groupby("patient")["split"].nunique() == 1).all()
+    assert table.groupby("patient")["split"].nunique().tolist() == [1] * 12

@@ -11,7 +11,7 @@ from uqsweep.data.reading.sources import KAGGLE_HANDLE, list_source
 
 
 def labelled(*names):
-    return [(e.image, e.label, e.part) for e in entries_from_names(list(names))[0]]
+    return [(e.image, e.label, e.given_split) for e in entries_from_names(list(names))[0]]
 
 
 def test_the_kaggle_download_is_read_as_it_unpacks_without_its_masks(tmp_path):

@@ -115,7 +115,7 @@ def test_patient_and_split_columns_are_found_under_other_names(root, patient, sp
         for n, ((path, label), part) in enumerate(zip(rows_of(root), parts, strict=True))
     ]
     listing = list_source(manifest(root, [f"image,label,id,quality,{patient},{split}", *lines]))
-    assert [(e.patient, e.part) for e in listing.entries] == [
+    assert [(e.patient, e.given_split) for e in listing.entries] == [
         (f"p{n}", part) for n, part in enumerate(parts)
     ]
 
@@ -158,7 +158,7 @@ def test_patients_stay_together_and_a_patient_in_the_given_test_set_leaves_train
     ]
     source = manifest(tmp_path, ["path,label,Patient ID,split", *lines])
     dataset = load_dataset(source, 16)
-    assert (dataset.table.groupby("patient")["split"].nunique() == 1).all()
+    assert dataset.table.groupby("patient")["split"].nunique().tolist() == [1] * 20
     assert (dataset.left_out, (dataset.table["split"] == "test").sum()) == (2, 10)
     assert load_dataset(source, 16, ReadOptions(group_column="none")).left_out == 0
 

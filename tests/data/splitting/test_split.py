@@ -21,7 +21,7 @@ def table_of(sizes_by_class):
         for group, size in enumerate(sizes)
         for copy in range(size)
     ]
-    return pd.DataFrame(rows, columns=["image", "label", "group", "part"])
+    return pd.DataFrame(rows, columns=["image", "label", "group", "given_split"])
 
 
 @given(group_sizes)
