@@ -6,9 +6,10 @@ import torch
 from hypothesis import settings
 from support.pictures import write_class_folders
 
-from uqsweep.orchestrator.scheduling.embedded import OFFLINE_RAY, embedded_ray, environment
+from uqsweep.orchestrator.scheduling.embedded import embedded_ray
+from uqsweep.orchestrator.scheduling.offline import OFFLINE_RAY, environment
 
-# Ray reads some of these when it is imported, which a test module may do first.
+# Ray reads some of these variables on import, so import it here before any test module does.
 with environment(OFFLINE_RAY):
     import ray  # noqa: F401
 

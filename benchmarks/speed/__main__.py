@@ -7,7 +7,7 @@ import operator
 import os
 from pathlib import Path
 
-from uqsweep.orchestrator.scheduling.embedded import OFFLINE_RAY
+from uqsweep.orchestrator.scheduling.offline import OFFLINE_RAY
 
 RESULTS = Path("build/bench.json")
 _COMPARISONS = {"≥": operator.ge, "≤": operator.le}

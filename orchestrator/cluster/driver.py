@@ -16,7 +16,7 @@ from uqsweep.orchestrator.cluster.staging import SECRETS_FILE
 from uqsweep.orchestrator.config.settings import Settings
 from uqsweep.orchestrator.exits import exit_statuses
 from uqsweep.orchestrator.planning.inputs import Inputs
-from uqsweep.orchestrator.scheduling.embedded import OFFLINE_RAY
+from uqsweep.orchestrator.scheduling.offline import lift_dead_proxy
 from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.sweep.run import Sweep
 
@@ -24,9 +24,7 @@ _PUBLISH_SECONDS = 30.0
 
 
 def drive(exchange: str) -> int:
-    # A head may start Ray behind a dead proxy, to keep it off cloud metadata addresses.
-    if os.environ.get("http_proxy") == OFFLINE_RAY["http_proxy"]:
-        del os.environ["http_proxy"]
+    lift_dead_proxy()
     os.environ.setdefault("UQSWEEP_STORE", str(Path.home() / "uqsweep-store"))
     with _local_folder(exchange) as folder:
         request = folder / "request"
@@ -63,8 +61,8 @@ def _local_folder(exchange: str) -> Iterator[Path]:
                 with suppress(OSError):  # a file that was just replaced comes with the next round
                     upload_folder(folder / "run", store, "run")
 
-        for part in ("request", "run"):
-            download_folder(store, part, folder / part)
+        for subfolder in ("request", "run"):
+            download_folder(store, subfolder, folder / subfolder)
         publisher = threading.Thread(target=publish_regularly)
         publisher.start()
         try:

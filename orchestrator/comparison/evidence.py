@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from uqsweep.orchestrator.comparison.pairing import PairedPredictions
 from uqsweep.orchestrator.comparison.statistics import (
     LEVEL,
     Bootstrap,
@@ -17,11 +19,13 @@ from uqsweep.orchestrator.comparison.statistics import (
 )
 from uqsweep.orchestrator.planning.trial_id import is_scaled, scaled_variant, unscaled_variant
 from uqsweep.orchestrator.scoring import metrics
-from uqsweep.orchestrator.scoring.predicted import Predicted, Scored
+from uqsweep.orchestrator.scoring.decisions import default_threshold
+from uqsweep.orchestrator.scoring.predicted import Scored
 from uqsweep.orchestrator.scoring.uncertainty import uncertainty_metrics
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
 
+# 1 where a higher value is better, and -1 where a lower one is.
 HIGHER_IS_BETTER = {"accuracy": 1, "ood_auroc": 1, "nll": -1, "ece": -1}
 
 
@@ -48,11 +52,11 @@ class Candidate(NamedTuple):
 
 
 @dataclass
-class Record:
+class CandidateResults:
     """One candidate's finished seeds."""
 
     trials: list[TrialResult]
-    replicates: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # split, metric
+    replicates: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # by split, metric
     means: dict[str, float] = field(default_factory=dict)  # means over the seeds
 
     def detail(self, name: str) -> float:
@@ -70,7 +74,6 @@ class Record:
 class Evidence:
     def __init__(self, run: RunFolder, task: str, test_set: str = "test") -> None:
         self.run, self.task, self.test_set = run, task, test_set
-        self.classes: list[str] = []
         trials, self._failed = defaultdict(list), set()
         for trial in sorted(run.index.trials.values(), key=lambda trial: trial.id):
             if (trial.id.task, trial.id.test_set) == (task, test_set):
@@ -79,10 +82,25 @@ class Evidence:
                     trials[candidate].append(trial)
                 else:
                     self._failed.add(candidate)
-        groups = run.groups()
-        self._groups = groups[groups["test_set"] == test_set].set_index("image")["group"]
+        self._finished = [trial for found in trials.values() for trial in found]
+        # By split, and by whether images of unseen classes are included.
         self._bootstraps: dict[tuple[str, bool], Bootstrap] = {}
         self.records = {candidate: self._read(found) for candidate, found in trials.items()}
+
+    @cached_property
+    def paired(self) -> PairedPredictions:
+        """The reader that gives every trial's predictions in one order of images."""
+        return PairedPredictions(self.run, self._finished[0])
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names, in the order of the probabilities' columns."""
+        return self.paired.classes
+
+    @property
+    def threshold(self) -> float | None:
+        """The threshold at which this task's decisions are judged; None unless it is binary."""
+        return default_threshold(self.task)
 
     @property
     def unscaled(self) -> list[Candidate]:
@@ -140,34 +158,30 @@ class Evidence:
 
     def pooled(self, candidate: Candidate) -> Scored:
         """The test predictions of all its seeds, one after another."""
-        parts = [
-            Predicted.read(self.run, t).in_split("test") for t in self.records[candidate].trials
-        ]
-        return Scored(*map(np.concatenate, zip(*parts, strict=True)))
+        seeds = [self.paired.read(t).in_split("test") for t in self.records[candidate].trials]
+        return Scored(*map(np.concatenate, zip(*seeds, strict=True)))
 
-    def _read(self, trials: list[TrialResult]) -> Record:
+    def _read(self, trials: list[TrialResult]) -> CandidateResults:
         replicates, by_seed = defaultdict(list), defaultdict(list)
         for trial in trials:
-            predicted = Predicted.read(self.run, trial)
-            self.classes = predicted.classes
+            predicted = self.paired.read(trial)
             for split in ("validation", "test"):
-                for metric, values in self._resampled(
-                    trial, predicted.in_split(split), split
-                ).items():
+                for metric, values in self._resampled(predicted.in_split(split), split).items():
                     replicates[split, metric].append(values)
             for name, value in uncertainty_metrics(predicted, self.task).items():
                 by_seed[name].append(value)
         means = {name: float(np.mean(values)) for name, values in by_seed.items()}
-        return Record(trials, {key: np.array(rows) for key, rows in replicates.items()}, means)
+        return CandidateResults(
+            trials, {key: np.array(rows) for key, rows in replicates.items()}, means
+        )
 
-    def _resampled(self, trial: TrialResult, scored: Scored, split: str) -> dict[str, np.ndarray]:
+    def _resampled(self, scored: Scored, split: str) -> dict[str, np.ndarray]:
         unseen = scored.labels < 0
 
         def bootstrap(with_unseen: bool) -> Bootstrap:
             if (split, with_unseen) not in self._bootstraps:
-                table = self.run.predictions(trial)
-                images = table.loc[table["split"] == split, "image"][with_unseen | ~unseen]
-                self._bootstraps[split, with_unseen] = Bootstrap(self._groups[images].to_numpy())
+                groups = self.paired.images_in(split)["group"].to_numpy()
+                self._bootstraps[split, with_unseen] = Bootstrap(groups[with_unseen | ~unseen])
             return self._bootstraps[split, with_unseen]
 
         found = {}
@@ -176,10 +190,8 @@ class Evidence:
                 metrics.entropy(scored.probabilities), unseen
             )
         if self.task != "ood" and not unseen.all():
-            probabilities, labels = scored.known
-            decisions = metrics.decide(probabilities, 0.5 if self.task == "binary" else None)
-            known = bootstrap(False)
-            found["accuracy"] = known.mean(decisions == labels)
-            found["nll"] = known.mean(metrics.log_losses(probabilities, labels))
-            found["ece"] = known.ece(probabilities.max(1), probabilities.argmax(1) == labels)
+            known, resampled = scored.known, bootstrap(False)
+            found["accuracy"] = resampled.mean(known.hits(self.threshold))
+            found["nll"] = resampled.mean(metrics.log_losses(*known))
+            found["ece"] = resampled.ece(*metrics.top_class(*known))
         return found

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from uqsweep.data.errors import InputError, unknown
 from uqsweep.orchestrator.comparison.aggregation import PIXELS
-from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence, Record
+from uqsweep.orchestrator.comparison.evidence import Candidate, CandidateResults, Evidence
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.terminal import duration_text
 
@@ -105,7 +105,7 @@ def interval_text(evidence: Evidence, candidate: Candidate, metric: str) -> str:
     return f"{value:.3f}" + ("" if math.isnan(low + high) else f" [{low:.3f}, {high:.3f}]")
 
 
-def _explained(candidate: Candidate, record: Record) -> str:
+def _explained(candidate: Candidate, record: CandidateResults) -> str:
     name = record.trials[0].details["summary"].partition(":")[0].rstrip(".")
     source = f"with the {candidate.arch} network"
     if record.detail("classical"):

@@ -1,18 +1,18 @@
 """An exported model's card."""
 
-import numpy as np
-
+from uqsweep.orchestrator.comparison.pairing import PairedPredictions
 from uqsweep.orchestrator.comparison.statistics import Bootstrap, Estimate, proportion_interval
 from uqsweep.orchestrator.export.description import Description
 from uqsweep.orchestrator.report.formats import markdown_text
 from uqsweep.orchestrator.scoring import metrics
-from uqsweep.orchestrator.scoring.predicted import Predicted
+from uqsweep.orchestrator.scoring.decisions import conformal_sets, default_threshold, referred
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
 from uqsweep.orchestrator.storage.store import Record
 
 
 def model_card(run: RunFolder, trial: TrialResult, model: Description, record: Record) -> str:
+    """The Markdown text of `MODEL_CARD.md`: what the model is, its test metrics and its limits."""
     audit, size = run.audit(), record.problem["size"]
     tone = "grey" if record.problem["channels"] == 1 else "colour"
     limits = [
@@ -33,7 +33,7 @@ def model_card(run: RunFolder, trial: TrialResult, model: Description, record: R
     ]
     sections = {
         f"# {markdown_text(str(trial.id))}": facts,
-        "## On test images": _test_figures(run, trial, model),
+        "## On test images": _test_results(run, trial, model),
         "## Limits": limits,
     }
     return "\n".join(
@@ -42,29 +42,28 @@ def model_card(run: RunFolder, trial: TrialResult, model: Description, record: R
     )
 
 
-def _test_figures(run: RunFolder, trial: TrialResult, model: Description) -> list[str]:
-    table, groups = run.predictions(trial), run.groups().query("test_set == 'test'")
-    probabilities, labels = Predicted.read(run, trial).in_split("test")
-    images = table.loc[table["split"] == "test", "image"]
-    bootstrap = Bootstrap(groups.set_index("image")["group"][images].to_numpy())
-    correct = metrics.decide(probabilities, 0.5 if model.task == "binary" else None) == labels
+def _test_results(run: RunFolder, trial: TrialResult, model: Description) -> list[str]:
+    paired = PairedPredictions(run, trial)
+    probabilities, labels = test = paired.read(trial).in_split("test")
+    bootstrap = Bootstrap(paired.images_in("test")["group"].to_numpy())
+    correct = test.hits(default_threshold(model.task))
     accuracy = Estimate.of(bootstrap.mean(correct)[None], bootstrap.groups)
     scores = metrics.probability_metrics(probabilities, labels)
-    sets = probabilities >= np.array(model.conformal_cutoffs)
-    figures = [
+    scores |= metrics.set_metrics(conformal_sets(probabilities, model.conformal_cutoffs), labels)
+    lines = [
         "Accuracy {:.3f} (95% interval {:.3f} to {:.3f})".format(
             accuracy.value, *proportion_interval(accuracy)
         )
         + f" on {len(labels):,} images; NLL {scores['nll']:.3f}; ECE {scores['ece']:.3f}",
         f"Conformal sets aim at {model.coverage:.0%}{' in each class' if model.per_class else ''}: "
-        f"they covered {sets[np.arange(len(labels)), labels].mean():.1%}, with "
-        f"{sets.sum(1).mean():.2f} classes on average",
+        f"they covered {scores['coverage']:.1%}, with "
+        f"{scores['set_size']:.2f} classes on average",
     ]
     if model.referral_threshold is not None:
-        kept = probabilities.max(1) >= model.referral_threshold
-        figures.append(
+        kept = ~referred(probabilities, model.referral_threshold)
+        lines.append(
             f"Referral below a confidence of {model.referral_threshold:.3f} aims at "
             f"{model.target_error:.1%} errors: it referred {1 - kept.mean():.1%}, and left "
             f"{metrics.mean(~correct[kept]):.1%} errors"
         )
-    return figures
+    return lines

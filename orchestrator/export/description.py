@@ -1,4 +1,4 @@
-"""`model.json`: all about an exported model but its weights."""
+"""`model.json`: everything about an exported model except its weights."""
 
 import json
 from pathlib import Path
@@ -12,20 +12,23 @@ MODEL_FORMAT = 1
 
 
 class Description(BaseModel):
+    """The content of `model.json`: the classes, the fit, and the calibrated decision rule."""
+
     format: int = MODEL_FORMAT
-    decoder: int = 1  # new images are decoded as its training images were
+    decoder: int = 1  # the version that decoded the training images; new images use it too
     task: str
     classes: list[str]
-    fit: str = Field(pattern="^[0-9a-f]+$")  # its key in the folder's store
+    fit: str = Field(pattern="^[0-9a-f]+$")  # the key of the fit in the folder's store
     temperature: float | None
     coverage: float
     per_class: bool
     conformal_cutoffs: list[float]
     target_error: float
-    referral_threshold: float | None  # None: the target is out of reach, so all is referred
+    referral_threshold: float | None  # None: the target is out of reach, so all are referred
 
     @classmethod
     def read(cls, folder: Path) -> "Description":
+        """Read an exported folder's description, refusing one that is damaged or too new."""
         try:
             content = json.loads((folder / "model.json").read_bytes())
             if content["format"] > MODEL_FORMAT or content.get("decoder", 1) > DECODER_VERSION:
@@ -35,6 +38,7 @@ class Description(BaseModel):
             raise InputError(f"{folder} is not a folder made by `orchestrate export`.") from None
 
     def caveats(self) -> list[str]:
+        """A sentence for each promise that the calibration images could not support."""
         caveats = []
         if self.referral_threshold is None:
             caveats.append(

@@ -12,7 +12,7 @@ import torch
 
 from uqsweep.data.decoding.pixel_cache import decode_all
 from uqsweep.data.errors import InputError, listed
-from uqsweep.data.reading.files import image_files, read_file
+from uqsweep.data.reading.files import COLLECTION_SUFFIXES, image_files, read_file
 from uqsweep.data.reading.listing import Entry, Listing
 from uqsweep.data.reading.sources import list_source
 from uqsweep.methods.core.averaging import predict
@@ -20,16 +20,24 @@ from uqsweep.methods.core.plugins import method_version
 from uqsweep.methods.core.registry import method_classes
 from uqsweep.methods.networks.images import Images
 from uqsweep.orchestrator.export.description import Description
-from uqsweep.orchestrator.scoring import metrics
+from uqsweep.orchestrator.scoring.decisions import (
+    conformal_sets,
+    decide,
+    default_threshold,
+    referred,
+)
 from uqsweep.orchestrator.scoring.results import prediction_table
 from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.worker.execution import draw_seed, load_state
 
 Reader = Callable[[], bytes | np.ndarray]
-_COLLECTIONS = (".zip", ".npz", ".csv", ".tsv", ".xlsx")
 
 
 def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -> pd.DataFrame:
+    """A row for each image under `paths`, from the exported model in `folder`.
+
+    Unreadable images are refused, or with `skip_unreadable` listed in `attrs["skipped"]`.
+    """
     model, store = Description.read(folder), Store(str(folder / "store"))
     try:
         _check_fit(store, model.fit)
@@ -76,13 +84,11 @@ def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -
 def _with_decisions(table: pd.DataFrame, model: Description) -> pd.DataFrame:
     classes, columns = np.array(model.classes), [f"p:{name}" for name in model.classes]
     probabilities = table[columns].to_numpy()
-    threshold = np.inf if model.referral_threshold is None else model.referral_threshold
-    # The cutoffs are probabilities of calibration images, which rounding must not push across.
-    sets = probabilities >= np.array(model.conformal_cutoffs) - 1e-9
+    sets = conformal_sets(probabilities, model.conformal_cutoffs)
     table = table.assign(
-        prediction=classes[metrics.decide(probabilities, 0.5 if model.task == "binary" else None)],
+        prediction=classes[decide(probabilities, default_threshold(model.task))],
         conformal_set=["|".join(classes[included]) for included in sets],
-        refer=probabilities.max(1) < threshold - 1e-9,
+        refer=referred(probabilities, model.referral_threshold),
     )
     return table[
         ["image", "prediction", *columns, "conformal_set", "aleatoric", "epistemic", "refer"]
@@ -94,7 +100,7 @@ def _readers(path: Path) -> Iterator[tuple[str, Reader]]:
         for name in sorted(image_files(path)):
             if not {"mask", "masks"} & set(name.lower().split("/")[1:-1]):
                 yield (path / name).as_posix(), partial(read_file, path / name)
-    elif path.suffix.lower() in _COLLECTIONS:
+    elif path.suffix.lower() in COLLECTION_SUFFIXES:
         listing = list_source(str(path))
         if listing.unusable:
             raise InputError(

@@ -12,6 +12,7 @@ from uqsweep.orchestrator.comparison.recommendation import recommend
 from uqsweep.orchestrator.export.card import model_card
 from uqsweep.orchestrator.export.description import Description
 from uqsweep.orchestrator.scoring.calibration import conformal_cutoffs, referral_threshold
+from uqsweep.orchestrator.scoring.metrics import top_class
 from uqsweep.orchestrator.scoring.predicted import Predicted
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
@@ -24,6 +25,12 @@ StoreWith = Callable[[str], Store]
 
 @dataclass(frozen=True)
 class Promises:
+    """What the user asks of an exported model's conformal sets and referrals.
+
+    `coverage` is the share of images whose set should hold the true class, within each class if
+    `per_class`. `target_error` is the error rate allowed among images that are not referred.
+    """
+
     coverage: float
     per_class: bool
     target_error: float
@@ -44,7 +51,7 @@ def choose_trial(
             raise unknown(f"finished {field}", value, valid)
         candidates = [c for c in candidates if value in (None, getattr(c, field))]
     choice = recommend(evidence, among=candidates).choice
-    # Never the seed that did best: its test figures would be too good.
+    # The default is the first seed. Picking the best one would overstate its test metrics.
     trials = {
         t.id.seed: t for t in evidence.records[choice.scaled if calibrated else choice].trials
     }
@@ -61,11 +68,16 @@ def export_trial(
     promises: Promises,
     with_training_data: bool,
 ) -> None:
+    """Calibrate the trial's decision rule on calibration images and write its model to `out`.
+
+    The folder appears whole or not at all. A fit that holds features of the training images is
+    refused unless `with_training_data` is set.
+    """
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} already exists. Pass a new or empty --out.")
     predicted = Predicted.read(run, trial)
     probabilities, labels = predicted.in_split("calibration")
-    correct = probabilities.argmax(1) == labels
+    confidence, correct = top_class(probabilities, labels)
     cutoffs = conformal_cutoffs(probabilities, labels, promises.coverage, promises.per_class)
     description = Description(
         decoder=run.index.decoder,
@@ -74,7 +86,7 @@ def export_trial(
         fit=trial.fit,
         temperature=trial.details["temperature"],
         conformal_cutoffs=cutoffs.tolist(),
-        referral_threshold=referral_threshold(probabilities.max(1), correct, promises.target_error),
+        referral_threshold=referral_threshold(confidence, correct, promises.target_error),
         **vars(promises),
     )
     out.parent.mkdir(parents=True, exist_ok=True)

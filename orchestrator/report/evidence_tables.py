@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 
-import numpy as np
 import pandas as pd
 
 from uqsweep.data.audit.shortcuts import Floor
@@ -12,8 +11,8 @@ from uqsweep.orchestrator.comparison.recommendation import METRIC_NAMES, interva
 from uqsweep.orchestrator.report.tables import Table, name_cells, with_floors
 from uqsweep.orchestrator.scoring import metrics
 from uqsweep.orchestrator.scoring.calibration import least_calibration_images
-from uqsweep.orchestrator.scoring.predicted import Predicted
-from uqsweep.orchestrator.scoring.uncertainty import CONFIDENT, COVERAGE, REFERRED
+from uqsweep.orchestrator.scoring.decisions import BINARY_THRESHOLD, decide
+from uqsweep.orchestrator.scoring.uncertainty import CONFIDENT, COVERAGE, REFERRED, confident_misses
 
 Column = Callable[[Candidate], str]
 _VERDICTS = (
@@ -32,7 +31,7 @@ def accuracy_table(evidence: Evidence, floors: list[Floor]) -> Table:
         "ms an image": lambda c: f"{evidence.records[c].predict_ms:.3f}",
     }
     cells = with_floors(_cells(evidence, list(verdicts), columns), floors)
-    title = "Accuracy" + (" at threshold 0.5" if evidence.task == "binary" else "")
+    title = "Accuracy" + (f" at threshold {evidence.threshold}" if evidence.threshold else "")
     return Table(f"{evidence.task}-accuracy", title, cells, _VERDICTS)
 
 
@@ -42,9 +41,9 @@ def calibration_table(evidence: Evidence) -> Table:
         "NLL": lambda c: interval_text(evidence, c, "nll"),
         "against the leader": verdicts.__getitem__,
         "ECE": lambda c: interval_text(evidence, c, "ece"),
-        "ECE if perfect": _figure(evidence, "calibrated_ece"),
-        "confidence when right": _figure(evidence, "confidence_correct"),
-        "confidence when wrong": _figure(evidence, "confidence_incorrect"),
+        "ECE if perfect": _mean_column(evidence, "calibrated_ece"),
+        "confidence when right": _mean_column(evidence, "confidence_correct"),
+        "confidence when wrong": _mean_column(evidence, "confidence_incorrect"),
     }
     note = (
         f"{_VERDICTS} ECE is above 0 even for a perfectly calibrated model; compare it with what "
@@ -56,23 +55,24 @@ def calibration_table(evidence: Evidence) -> Table:
 
 def uncertainty_table(evidence: Evidence) -> Table:
     columns = {
-        "aleatoric": _figure(evidence, "aleatoric"),
-        "epistemic": _figure(evidence, "epistemic"),
-        "confident misses": _figure(evidence, "confident_misses", 1),
-        f"accuracy after referring {REFERRED:.0%}": _figure(evidence, "accuracy_after_referral"),
-        "set coverage": _figure(evidence, "coverage"),
-        "worst class": _figure(evidence, "worst_class_coverage"),
-        "set size": _figure(evidence, "set_size", 2),
+        "aleatoric": _mean_column(evidence, "aleatoric"),
+        "epistemic": _mean_column(evidence, "epistemic"),
+        "confident misses": _mean_column(evidence, "confident_misses", 1),
+        f"accuracy after referring {REFERRED:.0%}": _mean_column(
+            evidence, "accuracy_after_referral"
+        ),
+        "set coverage": _mean_column(evidence, "coverage"),
+        "worst class": _mean_column(evidence, "worst_class_coverage"),
+        "set size": _mean_column(evidence, "set_size", 2),
     }
     note = (
         f"Entropies are in nats. A confident miss is wrong with a probability of {CONFIDENT} or "
         f"more. Conformal sets aim to cover {COVERAGE:.0%} of each class's images."
     )
     candidates = evidence.ranked("accuracy", evidence.unscaled)
-    first = Predicted.read(evidence.run, evidence.records[candidates[0]].trials[0])
-    counts = np.bincount(first.in_split("calibration").labels, minlength=len(evidence.classes))
+    counts = evidence.paired.images_in("calibration")["label"].value_counts()
     least = least_calibration_images(COVERAGE)
-    if few := [name for name, count in zip(evidence.classes, counts, strict=True) if count < least]:
+    if few := [name for name in evidence.classes if counts.get(name, 0) < least]:
         note += f" With under {least} calibration images, these are in every set: {', '.join(few)}."
     cells = _cells(evidence, candidates, columns)
     return Table(f"{evidence.task}-uncertainty", "Uncertainty", cells, note)
@@ -81,17 +81,14 @@ def uncertainty_table(evidence: Evidence) -> Table:
 def class_table(evidence: Evidence) -> Table:
     rows = []
     for candidate in evidence.ranked("accuracy", evidence.unscaled):
-        probabilities, labels = evidence.pooled(candidate)
-        decisions = metrics.decide(probabilities, 0.5 if evidence.task == "binary" else None)
-        rates = metrics.class_rates(
-            metrics.confusion_matrix(labels, decisions, len(evidence.classes))
-        )
-        missed = (decisions != labels) & (probabilities.max(1) >= CONFIDENT)
+        pooled = evidence.pooled(candidate)
+        sensitivity, specificity = metrics.class_rates(pooled.confusion(evidence.threshold))
+        missed = confident_misses(pooled)
         seeds = len(evidence.records[candidate].trials)
-        for index, name in enumerate(evidence.classes):
-            misses = missed[labels == index].sum() / seeds
-            figures = [_text(rates[0][index]), _text(rates[1][index]), _text(misses, 1)]
-            rows.append([*candidate, name, *figures])
+        for label, name in enumerate(evidence.classes):
+            misses = missed[pooled.labels == label].sum() / seeds
+            values = [_text(sensitivity[label]), _text(specificity[label]), _text(misses, 1)]
+            rows.append([*candidate, name, *values])
     table = pd.DataFrame(
         rows,
         columns=[*Candidate._fields, "class", "sensitivity", "specificity", "confident misses"],
@@ -105,17 +102,18 @@ def ood_tables(evidence: Evidence) -> Iterator[Table]:
     columns: dict[str, Column] = {
         "AUROC": lambda c: interval_text(evidence, c, "ood_auroc"),
         "against the leader": verdicts.__getitem__,
-        "FPR at 95% TPR": _figure(evidence, "ood_fpr95"),
-        "confidence on unseen": _figure(evidence, "ood_confidence"),
+        "FPR at 95% TPR": _mean_column(evidence, "ood_fpr95"),
+        "confidence on unseen": _mean_column(evidence, "ood_confidence"),
     }
     cells = _cells(evidence, list(verdicts), columns)
     yield Table("ood-detection", "Detecting unseen classes", cells, _VERDICTS)
 
     negative, positive = evidence.classes
-    first = evidence.run.predictions(evidence.records[next(iter(verdicts))].trials[0])
-    names = first.loc[first["split"] == "test", "label"].to_numpy(str)
+    names = evidence.paired.images_in("test")["label"].to_numpy(str)
+    # Seeds × images: 1 where the image is called positive.
     called = {
-        c: (evidence.pooled(c).probabilities[:, 1] >= 0.5).reshape(-1, len(names)) for c in verdicts
+        c: decide(evidence.pooled(c).probabilities, BINARY_THRESHOLD).reshape(-1, len(names))
+        for c in verdicts
     }
     by_class: dict[str, Column] = {
         f"{name} called {positive}": lambda c, name=name: _text(called[c][:, names == name].mean())  # type: ignore[misc]
@@ -135,7 +133,7 @@ def external_table(evidence: Evidence, number: int) -> Table:
         if evidence.has(metric)
     }
     if evidence.has("ece"):
-        columns["ECE if perfect"] = _figure(evidence, "calibrated_ece")
+        columns["ECE if perfect"] = _mean_column(evidence, "calibrated_ece")
     note = "Brackets are 95% intervals. AUROC is for telling unknown classes from known ones."
     cells = _cells(evidence, list(evidence.records), columns)
     return Table(f"external-{number}", f"{evidence.test_set}, {evidence.task}", cells, note)
@@ -152,7 +150,7 @@ def _cells(
     return cells.assign(**{name: list(map(column, candidates)) for name, column in columns.items()})
 
 
-def _figure(evidence: Evidence, name: str, digits: int = 3) -> Column:
+def _mean_column(evidence: Evidence, name: str, digits: int = 3) -> Column:
     return lambda candidate: _text(evidence.records[candidate].means[name], digits)
 
 

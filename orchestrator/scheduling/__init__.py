@@ -1,4 +1,4 @@
-"""Hand jobs and searches to Ray. No other folder imports it."""
+"""Hand jobs and searches to Ray. No other folder imports Ray."""
 
-# Marks a reply among whatever else an SSH login prints.
+# Printed before a reply from the head, to tell it from whatever else an SSH login prints.
 ANSWER = "uqsweep answer: "

@@ -13,13 +13,14 @@ from uqsweep.orchestrator.scheduling.resources import Capacity, Node, this_machi
 
 # The cluster launcher leaves the cluster's config here on the head.
 _LAUNCHER_CONFIG = "~/ray_bootstrap_config.yaml"
-_JOIN_SECONDS = 45.0
+_JOIN_SECONDS = 45.0  # the longest wait for a new cluster's workers
 
 
 def cluster_capacity(attached: bool) -> Capacity:
+    """The connected Ray's nodes, or those that its launcher config lets the autoscaler start."""
     alive = [_node(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
     if not attached:
-        # Ray counts the memory that happens to be free, and thread counts must not follow that.
+        # Ray reports free memory, which varies. Use the total, so that thread counts are stable.
         return Capacity(tuple(replace(node, memory=this_machine().memory) for node in alive))
     types = _node_types()
     declared = [_node(t["resources"], max(1, t.get("max_workers", 0))) for t in types]
@@ -27,7 +28,7 @@ def cluster_capacity(attached: bool) -> Capacity:
 
 
 def await_workers() -> None:
-    """`ray up` returns before its workers have joined, and a sweep should plan for them."""
+    """Wait briefly for the cluster's fixed workers, which join after `ray up` has returned."""
     expected = 1 + sum(t.get("min_workers", 0) for t in _node_types() if not t["resources"])
     deadline = time.monotonic() + _JOIN_SECONDS
     while sum(node["Alive"] for node in ray.nodes()) < expected and time.monotonic() < deadline:
@@ -45,7 +46,7 @@ def _node(resources: dict[str, float], count: int) -> Node:
     return Node(cpus, int(resources.get("GPU", 0)), resources.get("memory", 4e9 * cpus), count)
 
 
-if __name__ == "__main__":  # asked by a machine that is about to submit a sweep
+if __name__ == "__main__":  # run on the head, to tell a submitting machine how many GPUs there are
     ray.init(address="auto", logging_level=logging.ERROR)
     await_workers()
     print(f"gpus={cluster_capacity(attached=True).gpus}")

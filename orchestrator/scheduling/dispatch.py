@@ -18,18 +18,29 @@ from uqsweep.orchestrator.scheduling.workers import Outcome, Pool, Worker
 from uqsweep.orchestrator.storage.store import Failure
 from uqsweep.orchestrator.worker.setup import WorkerConfig
 
+# By kind of failure. Other kinds would only recur, so they get one attempt.
 _MOST_ATTEMPTS = {"worker lost": 5, "cuda": 2}
-_MOST_FAILED_STARTS = 10
-_RECOUNT_SECONDS, _NODE_RETURN_SECONDS = 5.0, 30.0
+_MOST_FAILED_STARTS = 10  # actors in a row that may die while starting
+_RECOUNT_SECONDS = 5.0  # between checks of which nodes are alive
+_NODE_RETURN_SECONDS = 30.0  # the longest wait when no node can run a ready job
 
 
 class Observer(Protocol):
-    def finished(self, job: Job) -> None: ...
-    def failed(self, job: Job, failure: Failure, dropped: list[Job]) -> None: ...
-    def tick(self, running: list[Job]) -> None: ...
+    """Receives the dispatcher's events."""
+
+    def finished(self, job: Job) -> None:
+        """A job's result is in the store."""
+
+    def failed(self, job: Job, failure: Failure, dropped: list[Job]) -> None:
+        """A job will not be tried again. `dropped` holds it and all jobs that needed it."""
+
+    def tick(self, running: list[Job]) -> None:
+        """Called on every round of the dispatcher, with the jobs that are running."""
 
 
 class Dispatcher:
+    """Runs jobs on a pool of actors in dependency order, retrying failures that may pass."""
+
     def __init__(
         self,
         jobs: Mapping[str, Job],
@@ -47,6 +58,7 @@ class Dispatcher:
         self._failed_starts = 0
 
     def run(self) -> None:
+        """Block until every job has finished or failed, then release the actors."""
         try:
             while self._graph.unsettled:
                 self._step()
@@ -59,7 +71,7 @@ class Dispatcher:
                 worker.start(job)
         self._recount_nodes()
         self._pool.resize(self._graph.ready(), self._capacity)
-        # Book-keeping comes after the hand-out, so that no worker waits for it.
+        # Report progress after handing out jobs, so that no worker waits for it.
         self._observer.tick([worker.job for worker in self._pool.workers if worker.job])
         calls = {worker.call: worker for worker in self._pool.workers if worker.call}
         if ray.wait(list(calls), timeout=0.5)[0]:

@@ -1,25 +1,15 @@
-"""A Ray of our own on this machine, which talks to nothing but loopback."""
+"""Start a private Ray on this machine that connects only to loopback."""
 
 import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import psutil
 
-# Ray's head asks cloud metadata addresses even with usage statistics off, and finds its own
-# address by routing towards a public one. Port 9 on loopback is closed.
-OFFLINE_RAY = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_worker_niceness": "0",  # at Ray's 15, any busy program starves the sweep
-    "http_proxy": "http://127.0.0.1:9",
-    "no_proxy": "127.0.0.1,localhost",
-}
-PROXY_VARIABLES = ("http_proxy", "no_proxy")
+from uqsweep.orchestrator.scheduling.offline import OFFLINE_RAY, environment
 
 
 @contextmanager
@@ -41,7 +31,7 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
                 num_cpus=cpus,
                 num_gpus=gpus,
                 include_dashboard=False,
-                object_store_memory=200 * 2**20,
+                object_store_memory=200 * 2**20,  # small, as results travel through our own store
                 logging_level=logging.ERROR,
                 log_to_driver=False,
                 _temp_dir=folder,
@@ -66,22 +56,3 @@ def _shut_down(started: set[psutil.Process]) -> None:
         with suppress(psutil.Error):
             process.kill()
     psutil.wait_procs(processes, timeout=3)
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    """Set variables for a while; the user's own proxy must hold for downloads and W&B."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        restore_environment(before)
-
-
-def restore_environment(values: Mapping[str, str | None]) -> None:
-    for name, value in values.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

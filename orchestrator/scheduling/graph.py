@@ -11,7 +11,11 @@ Lane = TypeVar("Lane", bound=Hashable)
 
 
 class JobGraph(Generic[Lane]):
-    """Ready jobs wait in a lane for each kind of worker, the longest remaining path first."""
+    """Tracks which jobs are ready to start.
+
+    Ready jobs wait in one queue (a lane) for each kind of worker. The job with the most work
+    depending on it goes first.
+    """
 
     def __init__(self, jobs: Mapping[str, Job], lane_of: Callable[[Job], Lane]) -> None:
         """`jobs` are those still to run, each listed after the jobs it needs."""
@@ -33,22 +37,27 @@ class JobGraph(Generic[Lane]):
                 self.enqueue(job)
 
     def ready(self) -> dict[Lane, int]:
+        """How many jobs wait in each lane that has any."""
         return {lane: len(queue) for lane, queue in self._ready.items() if queue}
 
     def enqueue(self, job: Job) -> None:
+        """Put a job whose needs are met, or one to retry, in its lane."""
         heapq.heappush(self._ready[self._lane_of(job)], (-self._path[job.key], job.key))
 
     def reassign_lanes(self) -> None:
+        """Sort the waiting jobs into lanes again, after `lane_of` has changed its answers."""
         keys = [key for queue in self._ready.values() for _, key in queue]
         self._ready.clear()
         for key in keys:
             self.enqueue(self.unsettled[key])
 
     def take(self, lane: Lane) -> Job | None:
+        """Remove and return the lane's most urgent job, or None if the lane is empty."""
         queue = self._ready[lane]
         return self.unsettled[heapq.heappop(queue)[1]] if queue else None
 
     def finish(self, job: Job) -> None:
+        """Mark a job as done, and queue the jobs that were waiting only for it."""
         del self.unsettled[job.key]
         for key in self._dependants[job.key]:
             self._waiting_for[key].discard(job.key)
@@ -56,7 +65,7 @@ class JobGraph(Generic[Lane]):
                 self.enqueue(self.unsettled[key])
 
     def fail(self, job: Job) -> list[Job]:
-        """Settle a job and all that depends on it, and return them."""
+        """Drop a job and every job that depends on it, and return them all."""
         dropped = [self.unsettled.pop(job.key)]
         for key in self._dependants[job.key]:
             if key in self.unsettled:

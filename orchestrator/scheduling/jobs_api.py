@@ -1,4 +1,4 @@
-"""Ray's Jobs API. Run as a module on a head, it does the same for a caller on SSH."""
+"""Ray's Jobs API. Run as a module on a head, it answers one call from a machine on SSH."""
 
 import json
 import logging
@@ -14,11 +14,14 @@ from uqsweep.orchestrator.scheduling import ANSWER
 
 
 class JobsApi:
+    """Submits, follows and stops sweeps through the Ray dashboard at `address`."""
+
     def __init__(self, address: str = "http://127.0.0.1:8265") -> None:
         logging.getLogger("ray").setLevel(logging.ERROR)
         self._client = JobSubmissionClient(address)
 
     def submit(self, job: str, code_folder: str, exchange: str) -> None:
+        """Start a sweep named `job`, from the code in `code_folder` and request in `exchange`."""
         self._client.submit_job(
             submission_id=job,
             entrypoint=f"python -m uqsweep.orchestrator.cluster.driver {shlex.quote(exchange)}",
@@ -35,10 +38,12 @@ class JobsApi:
         return {"ended": info.status.is_terminal(), "code": code, "output": output}
 
     def stop(self, job: str) -> None:
+        """Ask Ray to stop the job, unless it has already ended."""
         if not self.poll(job, 0)["ended"]:
             self._client.stop_job(job)
 
     def gpus(self) -> int:
+        """How many GPUs the cluster has or can start, found by running a short job on it."""
         job = self._client.submit_job(
             entrypoint="python -m uqsweep.orchestrator.scheduling.capacity"
         )

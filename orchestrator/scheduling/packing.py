@@ -8,17 +8,20 @@ import torch
 from uqsweep.orchestrator.planning.jobs import Job, fit_of
 from uqsweep.orchestrator.scheduling.resources import Capacity, Request
 
-_SHARES = (0.125, 0.25, 0.5, 1.0)
-_HEADROOM = 1.25
-_CONTEXT_BYTES = 1e9  # what CUDA takes for a process, outside torch's count
+_SHARES = (0.125, 0.25, 0.5, 1.0)  # the fractions of a GPU that a job can be given
+_HEADROOM = 1.25  # a safety factor on the largest peak seen
+_CONTEXT_BYTES = 1e9  # an allowance for a process's CUDA context, which torch does not count
 
 
 class Packing:
+    """Remembers each kind of job's peak GPU memory, and sizes later requests by it."""
+
     def __init__(self, capacity: Capacity) -> None:
         self._capacity = capacity
         self._peaks: dict[Hashable, float] = {}
 
     def request_for(self, job: Job) -> Request:
+        """The job's request, with the smallest share of a GPU that its kind is known to fit in."""
         request = self._capacity.request_for(job)
         # A large job fills a card's cores by itself, so sharing would only distort its time.
         if not 0 < request.gpus < 1 or (peak := self._peaks.get(_kind(job))) is None:

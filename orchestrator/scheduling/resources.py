@@ -15,13 +15,16 @@ from uqsweep.methods.networks.network import ModelSpec, count_weights
 from uqsweep.orchestrator.planning.jobs import FitJob, Job, fit_of
 from uqsweep.orchestrator.storage.store import Store
 
-_UNMEASURED_SHARE = 0.25
+_UNMEASURED_SHARE = 0.25  # of a GPU, for a small job whose memory has not been measured yet
+# A job within both limits (weights, and pixels a side) is small enough to share a GPU.
 _SMALL_WEIGHTS, _SMALL_IMAGE = 5_000_000, 128
-_MOST_CPU_WORKERS = 8
+_MOST_CPU_WORKERS = 8  # on one node; further cores become threads of these workers
 
 
 @dataclass(frozen=True)
 class Request:
+    """The cores and the GPUs, possibly a fraction of one, that a worker reserves."""
+
     cpus: int
     gpus: float = 0.0
 
@@ -38,11 +41,14 @@ class Node:
 
 @dataclass(frozen=True)
 class Capacity:
+    """The machines that a sweep can use."""
+
     nodes: tuple[Node, ...]
-    attached: bool = False  # a cluster, and not a Ray of our own
+    attached: bool = False  # True for an existing cluster, False for a Ray that we started
 
     @property
     def gpus(self) -> int:
+        """The number of GPUs over all nodes."""
         return sum(node.gpus * node.count for node in self.nodes)
 
     def slots(self, request: Request) -> int:
@@ -54,7 +60,7 @@ class Capacity:
         )
 
     def require(self, requests: Iterable[Request]) -> None:
-        """Ray would wait for ever for what no node has."""
+        """Refuse a request that no node can meet, for which Ray would wait for ever."""
         for request in set(requests):
             if not self.slots(request):
                 raise InputError(
@@ -63,6 +69,7 @@ class Capacity:
                 )
 
     def request_for(self, job: Job) -> Request:
+        """What a job reserves, judged by whether it runs a network and by that network's size."""
         problem = fit_of(job).problem
         if not job.runs_network:
             return Request(1 if self.gpus else self._threads(2e9))
@@ -74,7 +81,7 @@ class Capacity:
     def _threads(self, memory_needed: float) -> int:
         """Cores for each worker, such that the workers fit in memory and use all the cores.
 
-        It does not depend on the other jobs, because results on a CPU depend on it.
+        The number ignores which other jobs run, because it changes results on a CPU.
         """
         usable = [node for node in self.nodes if node.cpus]
         node = min(usable, key=lambda node: node.cpus, default=Node(1, 0, 0))
@@ -83,12 +90,14 @@ class Capacity:
 
 
 def this_machine() -> Node:
+    """The cores that this process may use, the visible GPUs, and the total memory in bytes."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return Node(cpus or 1, torch.cuda.device_count(), psutil.virtual_memory().total)
 
 
 @cache
 def weights_of(problem: ModelSpec) -> int:
+    """The number of weights in the network; 0 for a method that works on pixels."""
     return 0 if problem.arch == PIXELS else count_weights(problem)
 
 
@@ -108,6 +117,7 @@ def disk_needed(jobs: Iterable[Job]) -> int:
 
 
 def require_disk(store: Store, needed: int) -> None:
+    """Refuse a sweep whose `needed` bytes do not fit on a local store's disk."""
     if store.local_path:
         existing = next(p for p in (store.local_path, *store.local_path.parents) if p.exists())
         if needed > (free := shutil.disk_usage(existing).free):
@@ -119,4 +129,5 @@ def require_disk(store: Store, needed: int) -> None:
 
 
 def size_text(size: float) -> str:
+    """A number of bytes as text in MB or GB."""
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

@@ -23,10 +23,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Session:
+    """A live connection to Ray. Get one from `ray_session`."""
+
     worker_config: WorkerConfig
     capacity: Capacity
 
     def run_jobs(self, jobs: Mapping[str, Job], observer: "Observer") -> None:
+        """Run jobs until each has finished or failed, telling `observer` as they do."""
         from uqsweep.orchestrator.scheduling.dispatch import Dispatcher
 
         Dispatcher(jobs, self.worker_config, self.capacity, observer).run()
@@ -37,6 +40,10 @@ class Session:
         finished: Callable[[Search], None],
         tick: Callable[[list[Search]], None],
     ) -> None:
+        """Run hyperparameter searches.
+
+        `finished` gets each as it ends; `tick` gets those running.
+        """
         from uqsweep.orchestrator.scheduling.tuning import run_searches
 
         self.capacity.require(self.capacity.request_for(search.start) for search in searches)
@@ -45,7 +52,11 @@ class Session:
 
 @contextmanager
 def ray_session(address: str, worker_config: WorkerConfig, store: Store) -> Iterator[Session]:
-    """With no address, a Ray of our own."""
+    """Attach to the cluster at `address`, or with no address start a private Ray.
+
+    A probe file is kept in the store meanwhile, so that each worker can check that it sees the same
+    store.
+    """
     with attached_ray(address) if address else embedded_ray(gpus=this_machine().gpus):
         from uqsweep.orchestrator.scheduling.capacity import await_workers, cluster_capacity
 
@@ -62,6 +73,7 @@ def ray_session(address: str, worker_config: WorkerConfig, store: Store) -> Iter
 
 
 def gpus_at(address: str) -> int:
+    """How many GPUs the cluster at `address` has or can start."""
     with attached_ray(address):
         from uqsweep.orchestrator.scheduling.capacity import cluster_capacity
 
@@ -70,6 +82,7 @@ def gpus_at(address: str) -> int:
 
 @contextmanager
 def attached_ray(address: str) -> Iterator[None]:
+    """Connect to an existing cluster inside the block. Reuses a Ray that is already connected."""
     import ray
 
     if ray.is_initialized():

@@ -11,14 +11,15 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from uqsweep.data.errors import InputError
+from uqsweep.orchestrator.scheduling.offline import Variables, user_proxies
 from uqsweep.orchestrator.scheduling.resources import Capacity, Request
-from uqsweep.orchestrator.scheduling.workers import open_runtime, user_proxies
+from uqsweep.orchestrator.scheduling.workers import open_runtime
 from uqsweep.orchestrator.search.points import score_point
 from uqsweep.orchestrator.search.space import Search
 from uqsweep.orchestrator.worker.setup import WorkerConfig
 
-_MOST_AT_ONCE = 16  # each takes a process on the driver's node
-_RANDOM_POINTS = 4
+_MOST_AT_ONCE = 16  # searches; each takes a process on the driver's node
+_RANDOM_POINTS = 4  # points tried before Optuna's TPE sampler starts to use their scores
 
 
 def run_searches(
@@ -28,7 +29,10 @@ def run_searches(
     finished: Callable[[Search], None],
     tick: Callable[[list[Search]], None],
 ) -> None:
-    """No actor pool may be alive meanwhile: a Tuner beside a full pool waits for ever."""
+    """Run as many searches at a time as the machines hold, the longest first.
+
+    Close any actor pool first: a Tuner waits for ever when a pool holds all the resources.
+    """
     waiting = sorted(searches, key=lambda search: search.start.effort)
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     hosts: list[Any] = []
@@ -63,20 +67,22 @@ def run_searches(
             ray.kill(host)
 
 
-# Tuners crash in threads and deadlock in tasks that hold a CPU.
+# An actor with no CPU, because Tuners crash in threads and deadlock in tasks that hold a CPU.
 @ray.remote(num_cpus=0)
 class TunerHost:
+    """A process that runs one Ray Tune search at a time."""
+
     def tune(
-        self, search: Search, worker_config: WorkerConfig, request: Request, proxies: Any
+        self, search: Search, worker_config: WorkerConfig, request: Request, proxies: Variables
     ) -> str:
-        """Run one search to its end. Returns why it could not, or nothing."""
+        """Run one search to its end. Returns the cause of a failure, or "" on success."""
         cause = _tune(search, worker_config, request, proxies)
         if "OutOfMemoryError" in cause and 0 < request.gpus < 1:
             cause = _tune(search, worker_config, Request(request.cpus, 1.0), proxies)
         return cause
 
 
-def _tune(search: Search, worker_config: WorkerConfig, request: Request, proxies: Any) -> str:
+def _tune(search: Search, worker_config: WorkerConfig, request: Request, proxies: Variables) -> str:
     os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"
     import optuna
     from ray import tune

@@ -10,51 +10,47 @@ from typing import Any, NamedTuple
 import ray
 
 from uqsweep.orchestrator.planning.jobs import Job
-from uqsweep.orchestrator.scheduling.embedded import (
-    OFFLINE_RAY,
-    PROXY_VARIABLES,
-    restore_environment,
-)
+from uqsweep.orchestrator.scheduling.offline import Variables, lift_dead_proxy, user_proxies
 from uqsweep.orchestrator.scheduling.packing import release_card
 from uqsweep.orchestrator.scheduling.resources import Capacity, Request
 from uqsweep.orchestrator.storage.store import Failure
 from uqsweep.orchestrator.worker.execution import WorkerRuntime, attempt_job
 from uqsweep.orchestrator.worker.setup import WorkerConfig
 
-# An idle actor keeps its node from scaling down, and its resources from other kinds of job.
+# An idle actor stops its node from scaling down, so it is released after a while. It is released
+# almost at once when jobs of another size are waiting for its resources.
 _IDLE_SECONDS, _IDLE_SECONDS_WHEN_CROWDED = 60.0, 1.0
 
 
-def user_proxies() -> dict[str, str | None]:
-    return {name: os.environ.get(name) for name in PROXY_VARIABLES}
-
-
 def open_runtime(
-    worker_config: WorkerConfig, request: Request, proxies: dict[str, Any]
+    worker_config: WorkerConfig, request: Request, proxies: Variables
 ) -> WorkerRuntime:
-    # The dead proxy that keeps Ray itself offline must not cut a worker off from its store.
-    if os.environ.get("http_proxy") == OFFLINE_RAY["http_proxy"]:
-        restore_environment(proxies)
+    """Set up this process for jobs: the user's proxy, its thread count, store and device."""
+    lift_dead_proxy(proxies)
     # Libraries that load later size their thread pools by this.
     os.environ["OMP_NUM_THREADS"] = str(request.cpus)
     return worker_config.open(request.cpus, request.gpus)
 
 
 class Outcome(NamedTuple):
+    """What an actor reports about one attempt at a job."""
+
     failure: Failure | None
     gpu_peak: float | None = None  # as a fraction of the card
 
 
 @ray.remote
 class JobActor:
+    """A process that runs job after job, so that torch is imported only once."""
+
     runtime: WorkerRuntime
 
-    def prepare(
-        self, worker_config: WorkerConfig, request: Request, proxies: dict[str, Any]
-    ) -> None:
+    def prepare(self, worker_config: WorkerConfig, request: Request, proxies: Variables) -> None:
+        """Open the store and the device. The pool calls this once, before any job."""
         self.runtime = open_runtime(worker_config, request, proxies)
 
     def run(self, job: Job) -> Outcome:
+        """Attempt a job, and report its failure or its peak GPU memory."""
         failure = attempt_job(job, self.runtime)
         # After a CUDA error, even asking for the peak may raise.
         return Outcome(failure, None if failure else release_card(self.runtime.device))
@@ -62,34 +58,41 @@ class JobActor:
 
 @dataclass(eq=False)
 class Worker:
+    """The driver's view of one actor: its size and what it is doing."""
+
     actor: Any
     request: Request
-    call: ray.ObjectRef | None  # its preparation or its job
+    call: ray.ObjectRef | None  # the pending `prepare` or `run`; None while idle
     job: Job | None = None
     idle_since: float = field(default_factory=time.monotonic)
 
     @property
     def starting(self) -> bool:
+        """True until the actor's `prepare` call has been collected."""
         return self.call is not None and self.job is None
 
     def start(self, job: Job) -> None:
+        """Send the actor a job, without waiting for it."""
         self.job, self.call = job, self.actor.run.remote(job)
 
     def rest(self) -> None:
+        """Mark the actor as idle from now on."""
         self.job, self.call, self.idle_since = None, None, time.monotonic()
 
 
 class Pool:
+    """The actors that a dispatcher holds."""
+
     def __init__(self, worker_config: WorkerConfig) -> None:
         self.workers: list[Worker] = []
         self._worker_config = worker_config
 
     def resize(self, waiting: Mapping[Request, int], capacity: Capacity) -> None:
-        """Ask Ray for an actor for each waiting job, up to what the cluster could ever hold."""
+        """Start an actor for each waiting job, within `capacity`, and release idle ones."""
         starting = Counter(worker.request for worker in self.workers if worker.starting)
         held = Counter(worker.request for worker in self.workers)
         for request, count in waiting.items():
-            # One more than fits makes an autoscaler that we know nothing about add a node.
+            # On a cluster, ask for one actor more than fits, so that an autoscaler adds a node.
             room = capacity.slots(request) + capacity.attached - held[request]
             for _ in range(min(count - starting[request], room)):
                 self._add(request)
@@ -102,10 +105,12 @@ class Pool:
                 self.release(worker)
 
     def release(self, worker: Worker) -> None:
+        """Kill one worker's actor, which frees its resources."""
         self.workers.remove(worker)
         ray.kill(worker.actor)
 
     def close(self) -> None:
+        """Release every worker."""
         for worker in list(self.workers):
             self.release(worker)
 

@@ -3,16 +3,16 @@
 import math
 
 import numpy as np
+from scipy.special import softmax
 
 from uqsweep.orchestrator.scoring import metrics
 
-_TEMPERATURE_RANGE = (0.05, 50.0)
+_TEMPERATURE_RANGE = (0.05, 50.0)  # bounds the search where the NLL has no minimum
+_SIMULATIONS = 100
 
 
 def with_temperature(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    logits = np.log(np.maximum(probabilities, metrics.PROBABILITY_FLOOR)) / temperature
-    scaled = np.exp(logits - logits.max(1, keepdims=True))
-    return scaled / scaled.sum(1, keepdims=True)
+    return softmax(_logits(probabilities) / temperature, axis=1)
 
 
 def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
@@ -21,20 +21,25 @@ def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
     As in Platt scaling, one image's worth of doubt is spread over the labels. Without it, a small
     validation set with no error would drive every probability to 0 or 1.
     """
+    from scipy.optimize import brentq  # slow to import, and a repeated sweep fits nothing
+
     count, classes = probabilities.shape
     targets = (count * np.eye(classes)[labels] + 1 / classes) / (count + 1)
-    logits = np.log(np.maximum(probabilities, metrics.PROBABILITY_FLOOR))
+    logits = _logits(probabilities)
+
+    def slope(temperature: float) -> float:
+        """Of the NLL against 1 / T. The NLL is convex in 1 / T, so this falls as T rises."""
+        return ((softmax(logits / temperature, axis=1) - targets) * logits).sum()
+
     low, high = _TEMPERATURE_RANGE
-    for _ in range(30):  # the NLL is convex in 1 / T, so bisect on its slope
-        middle = math.sqrt(low * high)
-        too_sharp = ((with_temperature(probabilities, middle) - targets) * logits).sum() > 0
-        low, high = (middle, high) if too_sharp else (low, middle)
-    return math.sqrt(low * high)
+    if slope(low) <= 0:
+        return low
+    return high if slope(high) >= 0 else brentq(slope, low, high)
 
 
 def calibrated_ece(confidence: np.ndarray) -> float:
     """The ECE that a perfectly calibrated model with these confidences scores on average."""
-    correct = np.random.default_rng(0).random((100, len(confidence))) < confidence
+    correct = np.random.default_rng(0).random((_SIMULATIONS, len(confidence))) < confidence
     bins = np.eye(metrics.ECE_BINS)[metrics.confidence_bins(confidence)]
     return float(np.abs((confidence - correct) @ bins).sum(1).mean() / len(confidence))
 
@@ -70,3 +75,7 @@ def referral_threshold(confidence: np.ndarray, correct: np.ndarray, error: float
     rates = (np.bincount(position, ~correct).cumsum() + 1) / (counts.cumsum() + 1)
     reached = np.flatnonzero(rates <= error)
     return float(-levels[reached[-1]]) if len(reached) else None
+
+
+def _logits(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(probabilities, metrics.PROBABILITY_FLOOR))

@@ -3,15 +3,10 @@
 import math
 
 import numpy as np
+from scipy.special import entr
 
-ECE_BINS = 15
-PROBABILITY_FLOOR = 1e-12
-
-
-def decide(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
-    if threshold is None:
-        return probabilities.argmax(1)
-    return (probabilities[:, 1] >= threshold).astype(int)
+ECE_BINS = 15  # equal-width bins, the usual number since Guo et al. (2017)
+PROBABILITY_FLOOR = 1e-12  # keeps the log of a zero probability finite
 
 
 def confusion_matrix(labels: np.ndarray, decisions: np.ndarray, classes: int) -> np.ndarray:
@@ -46,7 +41,7 @@ def class_rates(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def probability_metrics(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     """The metrics that no threshold changes."""
     classes = probabilities.shape[1]
-    confidence, correct = probabilities.max(1), probabilities.argmax(1) == labels
+    confidence, correct = top_class(probabilities, labels)
     rated = [1] if classes == 2 else np.unique(labels)
     return {
         "auroc": mean(np.array([auroc(probabilities[:, c], labels == c) for c in rated])),
@@ -68,13 +63,28 @@ def ood_metrics(probabilities: np.ndarray, unseen: np.ndarray) -> dict[str, floa
     }
 
 
+def set_metrics(sets: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """How often the sets hold the true class, overall and in the worst class, and their size."""
+    covered = sets[np.arange(len(labels)), labels]
+    return {
+        "coverage": mean(covered),
+        "worst_class_coverage": min(mean(covered[labels == c]) for c in np.unique(labels)),
+        "set_size": mean(sets.sum(1)),
+    }
+
+
+def top_class(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's confidence (its largest probability), and whether that class is right."""
+    return probabilities.max(1), probabilities.argmax(1) == labels
+
+
 def log_losses(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     likelihood = probabilities[np.arange(len(labels)), labels].astype(np.float64)
     return -np.log(np.maximum(likelihood, PROBABILITY_FLOOR))
 
 
 def entropy(probabilities: np.ndarray) -> np.ndarray:
-    return 0.0 - (probabilities * np.log(np.where(probabilities > 0, probabilities, 1))).sum(1)
+    return entr(probabilities).sum(1)
 
 
 def confidence_bins(confidence: np.ndarray) -> np.ndarray:

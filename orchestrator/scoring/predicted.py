@@ -1,12 +1,14 @@
 """A prediction table as arrays. A report reads thousands, which through pandas takes minutes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from uqsweep.orchestrator.scoring import metrics
+from uqsweep.orchestrator.scoring.decisions import decide
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
 
@@ -18,6 +20,15 @@ class Scored(NamedTuple):
     @property
     def known(self) -> "Scored":
         return Scored(self.probabilities[self.labels >= 0], self.labels[self.labels >= 0])
+
+    def hits(self, threshold: float | None) -> np.ndarray:
+        """True for each image that `decide` gets right at this threshold."""
+        return decide(self.probabilities, threshold) == self.labels
+
+    def confusion(self, threshold: float | None) -> np.ndarray:
+        """Counts of images: true classes in rows, decisions at this threshold in columns."""
+        decisions = decide(self.probabilities, threshold)
+        return metrics.confusion_matrix(self.labels, decisions, self.probabilities.shape[1])
 
 
 @dataclass(frozen=True)
@@ -33,16 +44,21 @@ class Predicted:
         classes = classes_of(table.column_names)
         labels, split = (table[c].combine_chunks().dictionary_encode() for c in ("label", "split"))
         numbers = [classes.index(n) if n in classes else -1 for n in labels.dictionary.to_pylist()]
-        probabilities = np.column_stack([table[f"p:{name}"].to_numpy() for name in classes])
-        parts = np.array(split.dictionary.to_pylist())[split.indices.to_numpy()]
+        splits = np.array(split.dictionary.to_pylist())[split.indices.to_numpy()]
+        probabilities, aleatoric, epistemic = _outputs(table, classes)
         scored = Scored(probabilities, np.array(numbers)[labels.indices.to_numpy()])
-        aleatoric, epistemic = (table[c].to_numpy() for c in ("aleatoric", "epistemic"))
-        return cls(classes, scored, parts, aleatoric, epistemic)
+        return cls(classes, scored, splits, aleatoric, epistemic)
 
     @classmethod
     def read(cls, run: RunFolder, trial: TrialResult) -> "Predicted":
         """A finished trial's predictions."""
         return cls.of(run.prediction_table(trial, without=("image", "entropy")))
+
+    def with_outputs(self, table: pa.Table) -> "Predicted":
+        """Another model's predictions, from a table of the same images in the same order."""
+        probabilities, aleatoric, epistemic = _outputs(table, self.classes)
+        scored = Scored(probabilities, self.scored.labels)
+        return replace(self, scored=scored, aleatoric=aleatoric, epistemic=epistemic)
 
     def in_split(self, name: str) -> Scored:
         chosen = self.split == name
@@ -51,3 +67,8 @@ class Predicted:
 
 def classes_of(columns: Iterable[str]) -> list[str]:
     return [column.removeprefix("p:") for column in columns if column.startswith("p:")]
+
+
+def _outputs(table: pa.Table, classes: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    probabilities = np.column_stack([table[f"p:{name}"].to_numpy() for name in classes])
+    return probabilities, table["aleatoric"].to_numpy(), table["epistemic"].to_numpy()

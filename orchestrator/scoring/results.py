@@ -21,7 +21,7 @@ def prediction_table(
 ) -> pd.DataFrame:
     entropy = metrics.entropy(probabilities)
     if temperature:
-        # A temperature acts on the average and not on the draws, so the parts keep their shares.
+        # The draws are not rescaled, only their average, so aleatoric keeps its share of entropy.
         share = np.divide(aleatoric, entropy, out=np.ones_like(entropy), where=entropy > 0)
         probabilities = with_temperature(probabilities, temperature)
         entropy = metrics.entropy(probabilities)
@@ -55,11 +55,9 @@ def score(
     common |= metrics.probability_metrics(*test)
     rows = []
     for threshold in thresholds if task == "binary" else [None]:
-        decisions = metrics.decide(test.probabilities, threshold)
-        confusion = metrics.confusion_matrix(test.labels, decisions, test.probabilities.shape[1])
-        right = metrics.decide(validation.probabilities, threshold) == validation.labels
-        own = {"threshold": threshold or math.nan, "validation_accuracy": metrics.mean(right)}
-        rows.append(_defined(common | own | metrics.decision_metrics(confusion)))
+        accuracy = metrics.mean(validation.hits(threshold))
+        own = {"threshold": threshold or math.nan, "validation_accuracy": accuracy}
+        rows.append(_defined(common | own | metrics.decision_metrics(test.confusion(threshold))))
     return rows
 
 

@@ -4,38 +4,43 @@ import numpy as np
 
 from uqsweep.orchestrator.scoring import metrics
 from uqsweep.orchestrator.scoring.calibration import calibrated_ece, conformal_cutoffs
-from uqsweep.orchestrator.scoring.predicted import Predicted
+from uqsweep.orchestrator.scoring.decisions import conformal_sets
+from uqsweep.orchestrator.scoring.predicted import Predicted, Scored
 
-CONFIDENT, COVERAGE, REFERRED = 0.9, 0.9, 0.2
+# Round numbers chosen for the report, which states each beside its result.
+CONFIDENT = 0.9  # a wrong prediction with at least this probability is a confident miss
+COVERAGE = 0.9  # the share of each class that conformal sets aim to cover
+REFERRED = 0.2  # the share of images, least confident first, that is left to a person
 
 
 def uncertainty_metrics(predicted: Predicted, task: str) -> dict[str, float]:
     test, rows = predicted.in_split("test"), predicted.split == "test"
-    figures = {
+    found = {
         "aleatoric": metrics.mean(predicted.aleatoric[rows]),
         "epistemic": metrics.mean(predicted.epistemic[rows]),
     }
     if (test.labels < 0).any():
-        figures |= metrics.ood_metrics(test.probabilities, test.labels < 0)
-    probabilities, labels = test.known
+        found |= metrics.ood_metrics(test.probabilities, test.labels < 0)
+    probabilities, labels = known = test.known
     if task == "ood" or not len(labels):
-        return figures
-    confidence, correct = probabilities.max(1), probabilities.argmax(1) == labels
+        return found
+    confidence, correct = metrics.top_class(probabilities, labels)
     kept = max(1, round((1 - REFERRED) * len(labels)))
-    figures |= {
+    found |= {
         "calibrated_ece": calibrated_ece(confidence),
         "confidence_correct": metrics.mean(confidence[correct]),
         "confidence_incorrect": metrics.mean(confidence[~correct]),
-        "confident_misses": float((~correct & (confidence >= CONFIDENT)).sum()),
+        "confident_misses": float(confident_misses(known).sum()),
         "accuracy_after_referral": 1 - metrics.risk_curve(confidence, correct)[kept - 1],
     }
     calibration = predicted.in_split("calibration")
     if len(calibration.labels):
-        sets = probabilities >= conformal_cutoffs(*calibration, COVERAGE)
-        covered = sets[np.arange(len(labels)), labels]
-        figures["coverage"] = covered.mean()
-        figures["worst_class_coverage"] = min(
-            covered[labels == c].mean() for c in np.unique(labels)
-        )
-        figures["set_size"] = sets.sum(1).mean()
-    return figures
+        sets = conformal_sets(probabilities, conformal_cutoffs(*calibration, COVERAGE))
+        found |= metrics.set_metrics(sets, labels)
+    return found
+
+
+def confident_misses(scored: Scored) -> np.ndarray:
+    """True for each image that is given a wrong class with a probability of `CONFIDENT` or more."""
+    confidence, correct = metrics.top_class(*scored)
+    return ~correct & (confidence >= CONFIDENT)

@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -27,10 +26,10 @@ def run(pictures, tmp_path_factory):
     return run_folder_without_ray(pictures, out, "sgd.batch_size=16", **flags).run
 
 
-def stored(run, **identity):
+def stored(run, split="test", **identity):
     rows = results(run.path)
     (row,) = rows[(rows[list(identity)] == pd.Series(identity)).all(axis=1)].itertuples()
-    return run.predictions(row).query("split == 'test'").reset_index(drop=True)
+    return run.predictions(row).query("split == @split").reset_index(drop=True)
 
 
 @pytest.mark.parametrize(
@@ -93,20 +92,50 @@ def test_predict_needs_no_ray_and_says_when_promises_are_out_of_reach(run, pictu
     assert "in every set" in done.stdout
 
 
-def test_reachable_promises_give_small_sets_and_refer_the_least_confident(run, pictures, tmp_path):
-    api.export(run.path, tmp_path / "model", method="de", coverage=0.7, target_error=0.2)
-    model = json.loads((tmp_path / "model" / "model.json").read_text())
-    table = api.predict(tmp_path / "model", pictures)
-    p = table.filter(like="p:").to_numpy()
-    assert 0 < table["refer"].mean() < 0.5
-    assert (
-        p.max(1)[table["refer"]].max()
-        < model["referral_threshold"]
-        <= p.max(1)[~table["refer"]].min() + 1e-6
+@pytest.fixture(scope="module")
+def promised(run, tmp_path_factory):
+    """An export with promises in reach, its trial's test rows, and their right sets and referrals.
+
+    The right ones come from the definitions, by counting calibration images, with no cutoff.
+    """
+    model = tmp_path_factory.mktemp("promised") / "model"
+    api.export(run.path, model, method="de", coverage=0.6, target_error=0.2)
+    known, test = (
+        stored(run, split, method="de", variant="temperature") for split in ("calibration", "test")
     )
-    assert table["conformal_set"].str.contains("bee").tolist() == list(
-        p[:, 1] >= model["conformal_cutoffs"][1] - 1e-9
-    )
+    sets = pd.DataFrame()
+    for name in ("ant", "bee", "cat"):
+        own = known.loc[known["label"] == name, f"p:{name}"]
+        sets[name] = [(1 + (own <= p).sum()) / (1 + len(own)) > 0.4 for p in test[f"p:{name}"]]
+    confidence = known.filter(like="p:").max(axis=1)
+    wrong = known.filter(like="p:").idxmax(axis=1) != "p:" + known["label"]
+    safe = [
+        level
+        for level in confidence
+        if (wrong[confidence >= level].sum() + 1) / ((confidence >= level).sum() + 1) <= 0.2
+    ]
+    return model, test, sets, test.filter(like="p:").max(axis=1) < min(safe)
+
+
+def test_reachable_promises_give_small_sets_and_refer_the_least_confident(promised, pictures):
+    model, test, sets, refer = promised
+    table = api.predict(model, [pictures / name for name in test["image"]])
+    assert table["conformal_set"].tolist() == [
+        "|".join(sets.columns[row]) for row in sets.to_numpy()
+    ]
+    assert table["refer"].tolist() == refer.tolist()
+    assert 0 < sets.sum(axis=1).mean() < 2
+    assert 0 < refer.mean() < 0.5
+
+
+def test_the_card_states_what_the_promises_came_to_on_test_images(promised):
+    model, test, sets, refer = promised
+    card = (model / "MODEL_CARD.md").read_text("utf-8")
+    right = test.filter(like="p:").idxmax(axis=1) == "p:" + test["label"]
+    covered = np.mean([sets.loc[row, label] for row, label in test["label"].items()])
+    assert f"Accuracy {right.mean():.3f} (" in card
+    assert f"covered {covered:.1%}, with {sets.sum(axis=1).mean():.2f} classes" in card
+    assert f"referred {refer.mean():.1%}, and left {1 - right[~refer].mean():.1%} errors" in card
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from sklearn import metrics as reference
 
 from uqsweep.orchestrator.comparison.aggregation import binary_ranks, over_seeds, study_rows
 from uqsweep.orchestrator.scoring import metrics
+from uqsweep.orchestrator.scoring.decisions import decide
 from uqsweep.orchestrator.scoring.predicted import Predicted
 from uqsweep.orchestrator.scoring.results import prediction_table, score
 from uqsweep.orchestrator.storage.results_csv import COLUMNS
@@ -18,7 +19,7 @@ from uqsweep.orchestrator.storage.results_csv import COLUMNS
 
 def scored(probabilities, labels, threshold=None):
     probabilities, labels = np.array(probabilities, float), np.array(labels)
-    decisions = metrics.decide(probabilities, threshold)
+    decisions = decide(probabilities, threshold)
     confusion = metrics.confusion_matrix(labels, decisions, probabilities.shape[1])
     return metrics.probability_metrics(probabilities, labels) | metrics.decision_metrics(confusion)
 
