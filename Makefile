@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data/covid-128
 
-.PHONY: setup demo test test-slow test-cluster lint findings bench bench-gpu bench-fidelity bench-memory bench-audit
+.PHONY: setup demo test test-slow test-cluster lint docs findings bench bench-gpu bench-fidelity bench-memory bench-audit
 
 setup: .venv/installed
 
@@ -24,6 +24,9 @@ test-slow: setup
 test-cluster: setup
 	unshare --net --pid --fork --kill-child --mount-proc \
 	    bash -c 'ip link set lo up && $(BIN)/pytest -q -m cluster $(ARGS); exit $$?'
+
+docs: setup
+	$(BIN)/python -m uqsweep.orchestrator.cli.reference > docs/settings.md
 
 findings: setup
 	for run in methods samples networks; do \

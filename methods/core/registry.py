@@ -13,7 +13,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from uqsweep.data.errors import InputError, unknown
 from uqsweep.methods.core.method import Method
-from uqsweep.methods.core.settings import SearchRange
+from uqsweep.methods.core.settings import SearchRange, earlier_values
 
 # What `--all` runs.
 STUDY_METHODS = (
@@ -28,6 +28,8 @@ MethodClass = TypeVar("MethodClass", bound=type[Method])
 
 
 def register(name: str) -> Callable[[MethodClass], MethodClass]:
+    """A class decorator that makes a method available under a name."""
+
     def add(cls: MethodClass) -> MethodClass:
         if not cls.__module__.startswith(_BUILT_IN_PACKAGES):
             _import_built_in()  # so that a clash is reported against the plugin
@@ -51,11 +53,13 @@ def register(name: str) -> Callable[[MethodClass], MethodClass]:
 
 
 def method_classes() -> Mapping[str, type[Method]]:
+    """All registered methods, by name."""
     _import_built_in()
     return _METHODS
 
 
 def method_class(name: str) -> type[Method]:
+    """The method of this name. An unknown name is refused with the nearest known one."""
     if name not in method_classes():
         raise unknown("method", name, _METHODS)
     return _METHODS[name]
@@ -81,19 +85,28 @@ def create(name: str, settings: Mapping[str, Any]) -> Method:
         raise InputError(f"Bad settings for {name}: {error}.") from None
 
 
+def restored(name: str, stored: Mapping[str, Any]) -> Method:
+    """The method of a stored fit. A setting that it predates takes its earlier value."""
+    return create(name, {**earlier_values(method_class(name)), **stored})
+
+
 def default_settings(cls: type[Method]) -> dict[str, Any]:
+    """Each setting's default."""
     return settings_of(cls())
 
 
 def summary_of(cls: type[Method]) -> str:
+    """The first line of a method's docstring, which tables show."""
     return (cls.__doc__ or "").strip().partition("\n")[0]
 
 
 def search_ranges(cls: Any) -> dict[str, SearchRange]:
+    """The range of each searchable setting."""
     return {f.name: f.metadata["search"] for f in dataclasses.fields(cls) if "search" in f.metadata}
 
 
 def settings_of(method: Any) -> dict[str, Any]:
+    """A method's settings, by name."""
     return {field.name: getattr(method, field.name) for field in dataclasses.fields(method)}
 
 

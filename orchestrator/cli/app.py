@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from uqsweep.data.errors import InputError
+from uqsweep.orchestrator.config.descriptions import DESCRIPTIONS
 from uqsweep.orchestrator.exits import exit_statuses
 
 app = typer.Typer(
@@ -28,38 +29,47 @@ def _flag(name: str, text: str) -> Any:
 Text = str | None
 Texts = list[str] | None
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A sweep's run folder.")]
-Plugins = Annotated[Texts, _option("FILE.py", "Load methods from a file.", "--plugin")]
-External = Annotated[Texts, _option("PATH", "A test set from elsewhere.", "--external")]
-ImageColumn = Annotated[Text, _option("NAME", "A manifest's column of images.")]
-LabelColumn = Annotated[Text, _option("NAME", "A manifest's column of labels.")]
-GroupColumn = Annotated[Text, _option("NAME|none", "A manifest's column of patients.")]
-Skip = Annotated[bool, _flag("--skip-unreadable", "Go on without unusable images.")]
+Plugins = Annotated[Texts, _option("FILE.py", DESCRIPTIONS["plugins"], "--plugin")]
+External = Annotated[Texts, _option("PATH", DESCRIPTIONS["external"], "--external")]
+ImageColumn = Annotated[Text, _option("NAME", DESCRIPTIONS["image_column"])]
+LabelColumn = Annotated[Text, _option("NAME", DESCRIPTIONS["label_column"])]
+GroupColumn = Annotated[Text, _option("NAME|none", DESCRIPTIONS["group_column"])]
+Skip = Annotated[bool, _flag("--skip-unreadable", DESCRIPTIONS["skip_unreadable"])]
 TaskName = Annotated[Text, _option("multiclass|binary", "Default: multiclass, if it was run.")]
+
+
+_WITHOUT_A_FLAG = ("image_size", "pretrained")
+_SET_HELP = " ".join(
+    [
+        "A setting. `orchestrate methods NAME` explains those like sgd.epochs=30.",
+        *(f"{key}: {DESCRIPTIONS[key]}" for key in _WITHOUT_A_FLAG),
+    ]
+)
 
 
 @app.command()
 def sweep(
     all_methods: Annotated[bool, _flag("--all", "The study's 22 methods.")] = False,
-    methods: Annotated[Text, _option("A,B", "These methods, or `everything`.")] = None,
-    data: Annotated[Text, _option("covid|digits|PATH", "The images. Default: covid.")] = None,
-    preset: Annotated[Text, _option("smoke|quick|study", "Default: study with a GPU.")] = None,
-    archs: Annotated[Text, _option("A,B", "Architectures.")] = None,
-    seeds: Annotated[Text, _option("N", "Repeats of each trial.")] = None,
-    thresholds: Annotated[Text, _option("T,U", "Binary decision thresholds.")] = None,
-    tasks: Annotated[Text, _option("binary,multiclass,ood", "Default: all that apply.")] = None,
-    binary: Annotated[Text, _option("NEGATIVE,POSITIVE", "The binary task's classes.")] = None,
-    search: Annotated[Text, _option("N", "Hyperparameter trials for each method.")] = None,
-    assignments: Annotated[Texts, _option("KEY=VALUE", "As in sgd.epochs=30.", "--set")] = None,
+    methods: Annotated[Text, _option("A,B", DESCRIPTIONS["methods"])] = None,
+    data: Annotated[Text, _option("covid|digits|PATH", DESCRIPTIONS["data"])] = None,
+    preset: Annotated[Text, _option("smoke|quick|study", DESCRIPTIONS["preset"])] = None,
+    archs: Annotated[Text, _option("A,B", DESCRIPTIONS["archs"])] = None,
+    seeds: Annotated[Text, _option("N", DESCRIPTIONS["seeds"])] = None,
+    thresholds: Annotated[Text, _option("T,U", DESCRIPTIONS["thresholds"])] = None,
+    tasks: Annotated[Text, _option("binary,multiclass,ood", DESCRIPTIONS["tasks"])] = None,
+    binary: Annotated[Text, _option("NEGATIVE,POSITIVE", DESCRIPTIONS["binary"])] = None,
+    search: Annotated[Text, _option("N", DESCRIPTIONS["search"])] = None,
+    assignments: Annotated[Texts, _option("KEY=VALUE", _SET_HELP, "--set")] = None,
     config: Annotated[Path | None, _option("FILE.yaml", "Settings; flags override them.")] = None,
     plugins: Plugins = None,
     external: External = None,
-    shift: Annotated[bool, _flag("--shift", "Also test under noise, blur and so on.")] = False,
+    shift: Annotated[bool, _flag("--shift", DESCRIPTIONS["shift"])] = False,
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     group_column: GroupColumn = None,
     skip_unreadable: Skip = False,
     out: Annotated[Path | None, _option("RUN", "Default: runs/<data>-<preset>.")] = None,
-    store: Annotated[Text, _option("URL", "Where fits are kept. Default: RUN/store.")] = None,
+    store: Annotated[Text, _option("URL", DESCRIPTIONS["store"])] = None,
     cluster: Annotated[Path | None, _option("FILE.yaml", "A cluster from `ray up`.")] = None,
     address: Annotated[Text, _option("HOST:PORT|URL", "A running Ray, or its dashboard.")] = None,
     local: Annotated[bool, _flag("--local", "Run here, even if a cluster is up.")] = False,
@@ -207,13 +217,19 @@ def audit(
 
 
 @app.command("methods")
-def list_methods(plugins: Plugins = None) -> None:
+def list_methods(
+    names: Annotated[
+        Texts, typer.Argument(metavar="[NAME]...", help="Explain these methods' settings.")
+    ] = None,
+    plugins: Plugins = None,
+) -> None:
     """List the registered methods with their settings, and the architectures."""
     from uqsweep.orchestrator.cli.methods import methods_command
 
-    methods_command(plugins or [])
+    methods_command(names or [], plugins or [])
 
 
 def main() -> None:
+    """Run the command line."""
     with exit_statuses():
         app()

@@ -1,3 +1,5 @@
+"""`orchestrate audit`."""
+
 from pathlib import Path
 
 from uqsweep.data.reading.listing import ReadOptions
@@ -10,6 +12,7 @@ from uqsweep.orchestrator.sweep.auditing import audit_inputs, print_audit
 
 
 def audit_command(data: str, external: list[str], options: ReadOptions, out: Path | None) -> None:
+    """Audit a data set, write the findings to `out` and print them."""
     # The audit does not depend on the size; this one leaves a cache that `quick` can use.
     inputs = Inputs.read(data, external, PRESETS["quick"]["image_size"], options)
     audit = audit_inputs(inputs, resolve_tasks(inputs.dataset.classes, [], []))

@@ -1,27 +1,38 @@
-import dataclasses
+"""`orchestrate methods`."""
+
 import textwrap
+from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
 
 from uqsweep.methods.core.plugins import PluginFile, load_plugins
-from uqsweep.methods.core.registry import STUDY_METHODS, method_classes, summary_of
+from uqsweep.methods.core.registry import STUDY_METHODS, method_class, method_classes, summary_of
 from uqsweep.methods.networks.architectures import architecture_names
 from uqsweep.orchestrator.terminal import say
 
 
-def methods_command(plugins: list[str]) -> None:
+def methods_command(names: list[str], plugins: list[str]) -> None:
+    """Explain each setting of the named methods, or list all methods in brief."""
     load_plugins([PluginFile.read(Path(file)) for file in plugins])
-    classes: Any = method_classes()
-    for name in dict.fromkeys([*STUDY_METHODS, *classes]):
-        say(f"{name:8} {summary_of(classes[name])}")
-        settings = " ".join(_described(field) for field in dataclasses.fields(classes[name]))
-        say(textwrap.fill(settings, 100, initial_indent=" " * 9, subsequent_indent=" " * 9))
+    classes: Any = {
+        n: method_class(n) for n in names or [*STUDY_METHODS, method_class, *method_classes()]
+    }
+    for name, cls in classes.items():
+        say(f"{name:8} {summary_of(cls)}")
+        settings = {f"{field.name}={default_text(field)}": field for field in fields(cls)}
+        explained = [
+            f"{k}  {field.metadata.get('description', '')}" for k, field in settings.items()
+        ]
+        for line in explained if names else [" ".join(settings)]:
+            hanging = " " * (13 if names else 9)
+            say(textwrap.fill(line, 100, initial_indent=" " * 9, subsequent_indent=hanging))
     say("\nChange one with --set METHOD.KEY=VALUE. Brackets give the range of a search.")
-    say(f"Architectures: {', '.join(architecture_names())}, timm/NAME")
+    if not names:
+        say("`orchestrate methods NAME` explains a method's settings.")
+        say(f"Architectures: {', '.join(architecture_names())}, timm/NAME")
 
 
-def _described(field: dataclasses.Field[Any]) -> str:
+def default_text(field: Field[Any]) -> str:
+    """A setting's default, followed by its search range if it has one."""
     search = field.metadata.get("search")
-    return f"{field.name}={field.default}" + (
-        f"[{search.low:g}..{search.high:g}]" if search else ""
-    )
+    return f"{field.default}" + (f"[{search.low:g}..{search.high:g}]" if search else "")

@@ -1,3 +1,5 @@
+"""`orchestrate predict`."""
+
 from pathlib import Path
 
 from uqsweep.data.errors import InputError, listed
@@ -10,6 +12,7 @@ from uqsweep.orchestrator.terminal import say
 def predict_command(
     model: Path, images: list[Path], out: Path, plugins: list[str], skip_unreadable: bool
 ) -> None:
+    """Write a model's predictions as CSV. Only an earlier file of predictions is replaced."""
     if (
         out.exists()
         and not out.read_bytes().startswith(b"image,prediction,")

@@ -1,3 +1,5 @@
+"""`orchestrate report`."""
+
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -7,6 +9,7 @@ from uqsweep.orchestrator.terminal import say
 
 
 def report_command(path: Path) -> None:
+    """Score a run again and write its report. A running sweep's own files are left alone."""
     run = RunFolder.existing(path)
     with ExitStack() as stack:
         try:

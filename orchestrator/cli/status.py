@@ -1,3 +1,5 @@
+"""`orchestrate status` and `orchestrate stop`."""
+
 from pathlib import Path
 
 from uqsweep.data.errors import InputError
@@ -11,6 +13,7 @@ from uqsweep.orchestrator.terminal import say
 
 
 def status_command(path: Path) -> None:
+    """Print a sweep's progress and failures, fetching them from its cluster if it has one."""
     remote = Remote.of(path)
     on_cluster = bool(remote and remote.refresh(path))
     if on_cluster and not (path / "run.json").exists():
@@ -34,6 +37,7 @@ def status_command(path: Path) -> None:
 
 
 def stop_command(path: Path) -> None:
+    """End a sweep's job on its cluster, and fetch the results so far."""
     remote = Remote.of(path)
     if remote and remote.job:
         remote.stop(path)

@@ -1,3 +1,5 @@
+"""`orchestrate sweep`: choose where to run, and run or follow the sweep there."""
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +27,8 @@ INTERRUPTED = 130
 
 @dataclass(frozen=True)
 class Where:
+    """The flags that say where a sweep runs. At most one may be given."""
+
     cluster: Path | None = None
     address: str = ""
     local: bool = False
@@ -44,6 +48,7 @@ def sweep_command(
     where: Where,
     dry_run: bool,
 ) -> int:
+    """Run, resume or only plan a sweep. Returns the exit status."""
     resolve = partial(resolve_settings, flags, assignments, config)
     remote = _remote(where, resolve())
     settings = resolve(lambda: "study" if _gpus(where, remote) else "quick")
@@ -133,4 +138,4 @@ def _has_own_images(settings: Settings) -> bool:
 
 
 def _request(settings: Settings) -> str:
-    return digest(settings.model_dump())
+    return digest(settings.model_dump(exclude_defaults=True))

@@ -8,6 +8,8 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from uqsweep.data.errors import InputError, unknown
+from uqsweep.data.reading.files import COLLECTION_SUFFIXES
+from uqsweep.orchestrator.config.descriptions import DESCRIPTIONS
 from uqsweep.orchestrator.config.presets import PRESETS
 
 TASKS = ("multiclass", "binary", "ood")
@@ -31,6 +33,8 @@ MethodSettings = dict[str, dict[str, Any]]
 
 
 class Settings(BaseModel):
+    """All that a sweep is asked for. `RUN/config.yaml` holds it."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     data: str = "covid"
@@ -41,12 +45,12 @@ class Settings(BaseModel):
     thresholds: Annotated[list[Threshold], BeforeValidator(_as_list)] = Field(
         [0.3, 0.5, 0.7, 0.9], min_length=1, max_length=100
     )
-    tasks: Names = []  # empty: those that the data allows
+    tasks: Names = []
     binary: Names = []
     image_size: int = Field(ge=4, le=1024)
     pretrained: bool = False
     plugins: list[str] = []
-    store: str = ""  # empty: inside the run folder
+    store: str = ""
     external: list[str] = []
     shift: bool = False
     image_column: str = ""
@@ -54,17 +58,21 @@ class Settings(BaseModel):
     group_column: str = ""
     skip_unreadable: bool = False
     search: int = Field(0, ge=0, le=1000)
-    # From strongest to weakest. A search leaves `settings` alone and starts from `defaults`.
+    # Methods' settings. Where two sections give one setting, the upper one wins.
     settings: MethodSettings = {}
     tuned: dict[str, dict[str, MethodSettings]] = {}  # by task and architecture
     defaults: MethodSettings = {}
 
 
+for _name, _field in Settings.model_fields.items():
+    _field.description = DESCRIPTIONS[_name]
+
+
 def data_name(source: str) -> str:
+    """A short name for a data source, for folders and test sets."""
     path = Path(source)
-    return (
-        path.stem if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".zip", ".npz") else path.name
-    )
+    # Released run folders and test sets are named with `.txt` left on.
+    return path.stem if path.suffix.lower() in set(COLLECTION_SUFFIXES) - {".txt"} else path.name
 
 
 def resolve_settings(
@@ -73,6 +81,7 @@ def resolve_settings(
     config_file: Path | None = None,
     default_preset: Callable[[], str] = lambda: "quick",
 ) -> Settings:
+    """Combine flags, `--set` assignments, a config file and the preset, strongest first."""
     config = _read_config(config_file) if config_file else {}
     flagged = _with_absolute_paths({**_parse_assignments(assignments), **flags}, Path())
     if "methods" not in config | flagged:
@@ -92,6 +101,7 @@ def resolve_settings(
 
 
 def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with the values of `override`, merging nested dicts key by key."""
     merged = dict(base)
     for key, value in override.items():
         both_nested = isinstance(value, dict) and isinstance(merged.get(key), dict)

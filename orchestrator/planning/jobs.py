@@ -1,7 +1,7 @@
 """Units of work. A job's key hashes all that shapes its result, so equal keys run once."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,8 @@ import pandas as pd
 from uqsweep.data.decoding.decode import RESIZE_VERSION
 from uqsweep.data.digest import digest
 from uqsweep.methods.core.method import Method
+from uqsweep.methods.core.registry import method_class
+from uqsweep.methods.core.settings import identifying
 from uqsweep.methods.networks.architectures import PIXELS
 from uqsweep.methods.networks.network import ModelSpec
 
@@ -23,26 +25,31 @@ class ImageSet:
     rows: np.ndarray
     labels: np.ndarray
     groups: np.ndarray
-    source: str  # the array's key
+    source: str  # the key of the array that `rows` index
     corruption: str = ""
 
     @classmethod
     def of(cls, table: pd.DataFrame, classes: tuple[str, ...], source: str) -> "ImageSet":
+        """The images of a table, labelled by position in `classes`, or -1 if not among them."""
         labels = pd.Index(classes).get_indexer(table["label"]).astype(np.int64)
         groups = pd.factorize(table["group"])[0]
         key = digest(RESIZE_VERSION, table["content"].tolist(), labels.tolist(), groups.tolist())
         return cls(key, table.index.to_numpy(), labels, groups, source)
 
     def subset(self, indices: np.ndarray) -> "ImageSet":
+        """The images at these positions, which may repeat."""
         rows, labels, groups = (array[indices] for array in (self.rows, self.labels, self.groups))
         return ImageSet(digest(self.key, indices.tolist()), rows, labels, groups, self.source)
 
     def under(self, corruption: str) -> "ImageSet":
+        """The same images with a corruption, such as `blur-2`."""
         return replace(self, key=digest(self.key, corruption), corruption=corruption)
 
 
 @dataclass(frozen=True, eq=False)
 class FitJob:
+    """Fit one method with one seed, after its parents."""
+
     method: str
     version: str
     settings: dict[str, Any]
@@ -51,7 +58,7 @@ class FitJob:
     validation: ImageSet
     seed: int
     parents: tuple["FitJob", ...]
-    # The rest does not shape the result.
+    # The fields below do not affect the result, so they are not in the key.
     label: str
     classical: bool
     instance: Method = field(repr=False)
@@ -62,23 +69,29 @@ class FitJob:
 
     @property
     def effort(self) -> float:
+        """Its rough cost, in training epochs."""
         return self.instance.effort()
 
     @cached_property
     def key(self) -> str:
+        """A hash of all that affects the result. Fields added since a release do not change it."""
+        settings = identifying(method_class(self.method), self.settings)
+        problem = identifying(self.problem, asdict(self.problem))
         return digest(
             "fit",
-            [self.method, self.version, self.settings, vars(self.problem), self.seed],
+            [self.method, self.version, settings, problem, self.seed],
             [self.train.key, self.validation.key],
             [parent.key for parent in self.parents],
         )
 
     @property
     def needs(self) -> tuple["Job", ...]:
+        """The jobs that must finish first."""
         return self.parents
 
     @property
     def runs_network(self) -> bool:
+        """Whether it passes images through a network, and so gains from a GPU."""
         return not self.classical and self.problem.arch != PIXELS
 
 
@@ -92,42 +105,52 @@ class ReduceJob:
 
     @cached_property
     def key(self) -> str:
+        """A hash of the fit and the images."""
         return digest("reduce", self.fit.key, self.images.key)
 
     @property
     def needs(self) -> tuple["Job", ...]:
+        """The jobs that must finish first."""
         return (self.fit,)
 
     @property
     def label(self) -> str:
+        """Its name in progress lines and failures."""
         return f"extraction of {self.fit.label}"
 
     @property
     def runs_network(self) -> bool:
+        """Whether the features come from a network."""
         return self.fit.runs_network
 
 
 @dataclass(frozen=True, eq=False)
 class PredictJob:
+    """Average one fit's draws over some images."""
+
     fit: FitJob
     images: ImageSet
 
     @cached_property
     def key(self) -> str:
+        """A hash of the fit and the images."""
         return digest("predict", self.fit.key, self.images.key)
 
     @cached_property
     def needs(self) -> tuple["Job", ...]:
+        """The fit, and for a classical method the images' features."""
         if self.fit.classical:
             return self.fit, ReduceJob(self.fit.parents[0], self.images)
         return (self.fit,)
 
     @property
     def label(self) -> str:
+        """Its name in progress lines and failures."""
         return f"prediction by {self.fit.label}"
 
     @property
     def effort(self) -> float:
+        """Its rough cost, in training epochs."""
         # A forward pass costs about a quarter of a training step.
         one_pass = len(self.images.rows) / len(self.fit.train.rows) / 4
         return one_pass * (self._draws(self.fit) if self.runs_network else 1)
@@ -137,6 +160,7 @@ class PredictJob:
 
     @property
     def runs_network(self) -> bool:
+        """Whether the draws are networks."""
         return self.fit.runs_network
 
 
@@ -144,6 +168,7 @@ Job = FitJob | ReduceJob | PredictJob
 
 
 def fit_of(job: Job) -> FitJob:
+    """The job itself if it is a fit, else the fit that it applies."""
     return job if isinstance(job, FitJob) else job.fit
 
 
@@ -163,4 +188,5 @@ def with_ancestors(*jobs: Job) -> dict[str, Job]:
 
 
 def lineage(fit: FitJob) -> Iterator[FitJob]:
+    """The fits that this one builds on, each after its parents, and then itself."""
     return (job for job in with_ancestors(fit).values() if isinstance(job, FitJob))

@@ -36,7 +36,8 @@ HELD_OUT = ("validation", "calibration", "test")
 MAX_TRIALS = 200_000
 # `method.setting` to the value that one variant gives it.
 Overrides = Mapping[str, Any]
-Shown = tuple[pd.DataFrame, ImageSet]
+# Some images: their rows of the data's table, and the same as a worker is given them.
+Selection = tuple[pd.DataFrame, ImageSet]
 SEARCHED = "searched"  # stands in a recipe for a value that differs between tasks and networks
 
 
@@ -55,28 +56,34 @@ class Trial:
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
+        """All the jobs that it needs, by key, each after those that it needs itself."""
         return with_ancestors(*self.predictions, self.held_out)
 
 
 @dataclass
 class Planner:
+    """Makes trials and jobs from settings, reusing one object for each distinct fit."""
+
     settings: Settings
     inputs: Inputs
     pretrained: Mapping[str, str] = field(default_factory=dict)  # architecture to weights' hash
-    _sets: dict[tuple[Any, ...], Shown] = field(default_factory=dict)
+    _sets: dict[tuple[Any, ...], Selection] = field(default_factory=dict)
     _fits: dict[tuple[Any, ...], FitJob] = field(default_factory=dict)
     _problems: dict[tuple[Any, ...], ModelSpec] = field(default_factory=dict)
 
     @property
     def dataset(self) -> Dataset:
+        """The main data set."""
         return self.inputs.dataset
 
     def with_settings(self, **changes: Any) -> "Planner":
+        """A planner for the same data with some settings replaced."""
         return replace(
             self, settings=self.settings.model_copy(update=changes), _fits={}, _problems={}
         )
 
     def trials(self, tasks: list[Task]) -> list[Trial]:
+        """A trial for each seed, task, method, architecture, variant and test set."""
         cells = [
             (task, name, arch, overrides)
             for task in tasks
@@ -97,6 +104,7 @@ class Planner:
         ]
 
     def archs_of(self, name: str) -> list[str]:
+        """The architectures that a method runs on. A classical one also runs on pixels."""
         networks = [arch for arch in self.settings.archs if arch != PIXELS]
         return [PIXELS, *networks] if method_class(name).classical else networks
 
@@ -110,6 +118,10 @@ class Planner:
         member: Member = (),
         rows: np.ndarray | None = None,
     ) -> FitJob:
+        """The job that fits a method, with its parents.
+
+        `member` is its place in an ensemble, and `rows` picks some of the training images.
+        """
         own_seed, whole = (
             fit_seed(seed, member, name),
             self.images(task, task.classes, ("train",))[1],
@@ -145,6 +157,7 @@ class Planner:
     def method(
         self, name: str, overrides: Overrides, tuned: Mapping[str, Any] | None = None
     ) -> Method:
+        """The method with every source of settings applied, the variant's `overrides` last."""
         given = {key: _values(v)[0] for key, v in self.settings.settings.get(name, {}).items()}
         own = {k.partition(".")[2]: v for k, v in overrides.items() if k.startswith(f"{name}.")}
         return create(
@@ -152,6 +165,7 @@ class Planner:
         )
 
     def tuned(self, task: Task, arch: str, name: str) -> dict[str, Any]:
+        """What a search chose for a method, less the settings that the user has fixed."""
         chosen = self.settings.tuned.get(task.model, {}).get(arch, {}).get(name, {})
         return {k: v for k, v in chosen.items() if k not in self.settings.settings.get(name, {})}
 
@@ -160,10 +174,11 @@ class Planner:
         fixed = self.settings.settings.get(name, {})
         return {k: v for k, v in search_ranges(method_class(name)).items() if k not in fixed}
 
-    def images(self, task: Task, classes: tuple[str, ...], splits: tuple[str, ...]) -> Shown:
+    def images(self, task: Task, classes: tuple[str, ...], splits: tuple[str, ...]) -> Selection:
+        """The images of some classes in some splits, labelled for a task."""
         identity = (task.classes, classes, splits)
         if identity not in self._sets:
-            self._sets[identity] = _shown(self.dataset, task, classes, splits)
+            self._sets[identity] = _selected(self.dataset, task, classes, splits)
         return self._sets[identity]
 
     def ancestry(self, name: str, arch: str, path: tuple[str, ...] = ()) -> list[str]:
@@ -174,21 +189,21 @@ class Planner:
         above = [a for parent in parents for a in self.ancestry(parent, arch, (*path, name))]
         return list(dict.fromkeys([*above, name]))
 
-    def _test_sets(self, task: Task, corruptions: bool) -> Iterator[tuple[str, list[Shown]]]:
+    def _test_sets(self, task: Task, corruptions: bool) -> Iterator[tuple[str, list[Selection]]]:
         held_out = [self.images(task, classes, HELD_OUT) for classes in (task.classes, task.unseen)]
         if lacking := set(HELD_OUT) - set(held_out[0][0]["split"]):
             raise InputError(
                 f"The given split has no {min(lacking)} image of {' or '.join(task.classes)}. Add "
                 "some, or choose other classes with --binary."
             )
-        yield "test", [shown for shown in held_out if len(shown[0])]
+        yield "test", [selection for selection in held_out if len(selection[0])]
         for name, external in self.inputs.externals.items():
             known = tuple(c for c in external.classes if c in task.classes)
-            # The binary task leaves to `ood` the classes that the data has and the model lacks.
+            # Classes of the main data that the binary model lacks are scored by `ood` instead.
             excluded = self.dataset.classes if task.name == "binary" else known
             unseen = tuple(c for c in external.classes if c not in excluded)
-            if shown := [_shown(external, task, c, ("test",)) for c in (known, unseen) if c]:
-                yield name, shown
+            if selection := [_selected(external, task, c, ("test",)) for c in (known, unseen) if c]:
+                yield name, selection
         if corruptions and task.name != "ood":
             table, images = self.images(task, task.classes, ("test",))
             yield from (
@@ -202,22 +217,22 @@ class Planner:
         arch: str,
         overrides: Overrides,
         seed: int,
-        test_sets: Mapping[str, list[Shown]],
+        test_sets: Mapping[str, list[Selection]],
     ) -> Iterator[Trial]:
         fit = self.fit(task, name, arch, overrides, seed)
         variant = ",".join(f"{k.removeprefix(f'{name}.')}={v}" for k, v in overrides.items())
         recipe = {k: v for k, v in self._recipe(task, fit) if k not in overrides}
         predictions = {
-            test_set: tuple(PredictJob(fit, images) for _, images in shown)
-            for test_set, shown in test_sets.items()
+            test_set: tuple(PredictJob(fit, images) for _, images in selection)
+            for test_set, selection in test_sets.items()
         }
-        for test_set, shown in test_sets.items():
+        for test_set, selection in test_sets.items():
             yield Trial(
                 id=TrialId(task.name, name, variant or "base", arch, seed, test_set),
                 task=task,
                 fit=fit,
                 predictions=predictions[test_set],
-                tables=tuple(table for table, _ in shown),
+                tables=tuple(table for table, _ in selection),
                 held_out=predictions["test"][0],
                 held_out_table=test_sets["test"][0][0],
                 recipe=recipe,
@@ -243,7 +258,7 @@ class Planner:
 
     def _problem(self, task: Task, arch: str) -> ModelSpec:
         if (identity := (task.classes, arch)) not in self._problems:
-            # Held-out images decide nothing about a model, not even whether it sees colour.
+            # Only training images decide whether a model sees colour.
             channels = int(self.images(task, task.classes, ("train",))[0]["channels"].max())
             self._problems[identity] = ModelSpec(
                 arch=arch,
@@ -256,9 +271,9 @@ class Planner:
         return self._problems[identity]
 
 
-def _shown(
+def _selected(
     dataset: Dataset, task: Task, classes: tuple[str, ...], splits: tuple[str, ...]
-) -> Shown:
+) -> Selection:
     table = dataset.select(classes, splits)
     return table, ImageSet.of(table, task.classes, dataset.pixels_key)
 

@@ -10,6 +10,8 @@ _USUAL_NEGATIVES = {"normal", "negative", "healthy", "benign", "control", "no"}
 
 @dataclass(frozen=True)
 class Task:
+    """One question to ask of the data: `multiclass`, `binary` or `ood`."""
+
     name: str
     classes: tuple[str, ...]  # the model's outputs; in a binary model the second is positive
     unseen: tuple[str, ...] = ()
@@ -26,6 +28,7 @@ class Task:
 
 
 def resolve_tasks(classes: list[str], asked: list[str], binary: list[str]) -> list[Task]:
+    """The tasks that were asked for, or by default all that these classes allow."""
     pair = _binary_pair(binary, classes)
     others = tuple(name for name in classes if name not in pair)
     possible = {"multiclass": Task("multiclass", tuple(classes))}

@@ -9,18 +9,23 @@ SCALED = "temperature"
 
 
 def scaled_variant(variant: str) -> str:
+    """The name of a variant's temperature-scaled form."""
     return SCALED if variant == "base" else f"{variant},{SCALED}"
 
 
 def is_scaled(variant: str) -> bool:
+    """Whether this names a temperature-scaled variant."""
     return variant.rpartition(",")[2] == SCALED
 
 
 def unscaled_variant(variant: str) -> str:
+    """The name of a variant before temperature scaling."""
     return (variant.rpartition(",")[0] or "base") if is_scaled(variant) else variant
 
 
 class TrialId(NamedTuple):
+    """The columns that identify a trial in `results.csv`."""
+
     task: str
     method: str
     variant: str
@@ -29,10 +34,20 @@ class TrialId(NamedTuple):
     test_set: str
 
     @property
+    def identifying(self) -> list[str | int]:
+        """The values to hash. A field added later needs a default, at which it is left out."""
+        defaults = self._field_defaults
+        return [
+            f"{name}={value}" if name in defaults else value
+            for name, value in self._asdict().items()
+            if name not in defaults or value != defaults[name]
+        ]
+
+    @property
     def slug(self) -> str:
-        """A file name of this trial's own."""
+        """A file name that is unique to this trial."""
         readable = re.sub(r"[^\w-]+", "_", f"{self.task}-{self.method}-{self.arch}-{self.seed}")
-        return f"{readable}-{digest(self)[:8]}"
+        return f"{readable}-{digest(self.identifying)[:8]}"
 
     @property
     def scaled(self) -> "TrialId":

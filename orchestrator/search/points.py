@@ -34,6 +34,7 @@ class _Progress(BaseModel):
 def score_point(
     search: Search, number: int, values: dict[str, Any], runtime: WorkerRuntime, report: Report
 ) -> None:
+    """Fit and score one point, or replay it from the store. Its last report is its score."""
     name = _name(search, number)
     progress = _read(runtime.store, name)
     if progress is None or progress.point.settings != values:
@@ -48,11 +49,13 @@ def score_point(
 
 
 def scored_points(search: Search, store: Store) -> list[SearchPoint]:
+    """The points that have started, in order."""
     found = (_read(store, _name(search, number)) for number in range(search.trials))
     return [progress.point for progress in found if progress]
 
 
 def discard_fits(search: Search, store: Store) -> None:
+    """Delete the points' weights and checkpoints. Their scores stay."""
     for number in range(search.trials):
         _discard_fit(store, search, number)
 
@@ -83,7 +86,7 @@ def _fit(
     except Exception as error:
         failure = failure_from(error)
         if failure.kind not in ("error", "diverged"):
-            raise  # says nothing about these settings
+            raise  # the machine failed, and not these settings
         point.failure = str(failure)
     finally:
         torch.cuda.empty_cache()

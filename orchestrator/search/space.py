@@ -13,6 +13,8 @@ from uqsweep.orchestrator.storage.run_index import SearchId
 
 @dataclass(frozen=True, eq=False)
 class Search:
+    """A search over one method's settings, for one task and architecture."""
+
     id: SearchId
     start: FitJob  # the defaults, on the first seed, with the parents' chosen settings
     ranges: dict[str, SearchRange]
@@ -26,6 +28,7 @@ class Search:
 
     @cached_property
     def key(self) -> str:
+        """A hash of its start, its ranges and its number of points."""
         return digest("search", self.start.key, self.ranges, self.trials)
 
 

@@ -13,6 +13,7 @@ _FORMULA = re.compile(r"^(?![+-]?[\d.]*$)(?=\s*[=+\-@]|[\t\r])")
 
 
 def write_atomically(file: Path, content: bytes | str | BinaryIO) -> None:
+    """Replace a file in one step, so that a reader sees the old content or all of the new."""
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f".{uuid.uuid4().hex}.partial")
     try:

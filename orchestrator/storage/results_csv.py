@@ -23,6 +23,7 @@ COLUMNS = [
 
 
 def results_table(index: RunIndex) -> pd.DataFrame:
+    """A row for each trial, and in the binary task for each of its thresholds."""
     rows = []
     for trial in index.trials.values():
         head = trial.id._asdict() | trial.model_dump(include={"status", "reason", "predictions"})

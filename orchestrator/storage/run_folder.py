@@ -23,12 +23,15 @@ _LOCK = ".lock"
 
 
 class RunFolder:
+    """A sweep's `--out`. `index` is its `run.json`, as last read or changed here."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.index = self._read_index()
 
     @classmethod
     def existing(cls, path: Path) -> "RunFolder":
+        """Open a folder that must already hold a run."""
         if not (path / "run.json").is_file():
             raise InputError(f"{path} is not a run folder. Pass the --out of a sweep.")
         return cls(path)
@@ -51,6 +54,7 @@ class RunFolder:
             yield
 
     def settings(self) -> Settings | None:
+        """The settings in `config.yaml`, if the run has started."""
         file = self.path / "config.yaml"
         try:
             return Settings(**yaml.safe_load(file.read_bytes())) if file.exists() else None
@@ -60,18 +64,21 @@ class RunFolder:
             ) from None
 
     def store_url(self, settings: Settings) -> str:
-        """A cluster's nodes name their shared storage in UQSWEEP_STORE."""
+        """The store that was asked for, else a cluster's UQSWEEP_STORE, else the folder's own."""
         inside = str((self.path / "store").resolve())
         return settings.store or os.environ.get("UQSWEEP_STORE") or inside
 
     def audit(self) -> Audit | None:
+        """The audit of the run's data, once it has been made."""
         file = self.path / "audit.json"
         return Audit.model_validate_json(file.read_bytes()) if file.exists() else None
 
     def groups(self) -> pd.DataFrame:
+        """The columns `test_set, image, group` for every image."""
         return pd.read_parquet(self.path / "groups.parquet")
 
     def is_in_use(self) -> bool:
+        """Whether a sweep holds the folder's lock."""
         try:
             with FileLock(self.path / _LOCK, timeout=0):
                 return False
@@ -79,9 +86,11 @@ class RunFolder:
             return True
 
     def predictions(self, trial: TrialResult) -> pd.DataFrame:
+        """A finished trial's predictions, one row an image."""
         return self.prediction_table(trial).to_pandas()
 
     def prediction_table(self, trial: TrialResult, without: tuple[str, ...] = ()) -> pa.Table:
+        """The same as an Arrow table, which is quicker, less the columns in `without`."""
         try:
             with pq.ParquetFile(self.path / trial.predictions, pre_buffer=False) as file:
                 columns = [name for name in file.schema.names if name not in without]
@@ -93,12 +102,15 @@ class RunFolder:
             ) from None
 
     def write(self, name: str, content: bytes | str) -> None:
+        """Write one of the folder's files atomically."""
         write_atomically(self.path / name, content)
 
     def write_settings(self, settings: Settings) -> None:
+        """Write `config.yaml`."""
         self.write("config.yaml", yaml.safe_dump(settings.model_dump(), sort_keys=False))
 
     def save(self) -> None:
+        """Write `run.json` and `results.csv` from the index."""
         self.write("run.json", self.index.model_dump_json())
         self.write("results.csv", csv_text(results_table(self.index)))
 
@@ -122,4 +134,6 @@ class RunFolder:
 
 
 class RunInUse(InputError):
+    """Another process is writing to the run folder."""
+
     pass

@@ -11,6 +11,8 @@ RUN_FORMAT = 1
 
 
 class TrialResult(BaseModel):
+    """How one trial ended, with its scores if it has any."""
+
     id: TrialId
     status: Literal["ok", "failed", "skipped"]
     reason: str = ""
@@ -25,6 +27,8 @@ class TrialResult(BaseModel):
 
 
 class SearchId(NamedTuple):
+    """What a search tunes."""
+
     task: str
     arch: str
     method: str
@@ -34,6 +38,8 @@ class SearchId(NamedTuple):
 
 
 class SearchPoint(BaseModel):
+    """One setting that a search tried, with its validation NLL if it ran to the end."""
+
     settings: dict[str, Any]
     nll: float | None = None
     epochs: int = 0
@@ -42,20 +48,26 @@ class SearchPoint(BaseModel):
 
     @property
     def status(self) -> str:
+        """`ok`, `pruned` or `failed`."""
         return "failed" if self.failure else "pruned" if self.nll is None else "ok"
 
 
 class SearchResult(BaseModel):
+    """A finished search."""
+
     id: SearchId
     chosen: dict[str, Any]
     points: list[SearchPoint]
 
     @property
     def seconds(self) -> float:
+        """The time spent on all its points."""
         return sum(point.seconds for point in self.points)
 
 
 class RunIndex(BaseModel):
+    """The content of `run.json`."""
+
     format: int = RUN_FORMAT
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:8])
     decoder: int = 1  # the DECODER_VERSION that its results were made with
@@ -67,4 +79,5 @@ class RunIndex(BaseModel):
 
     @property
     def finished(self) -> list[TrialResult]:
+        """The trials that gave a result."""
         return [trial for trial in self.trials.values() if trial.status == "ok"]

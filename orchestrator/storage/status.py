@@ -8,6 +8,8 @@ STATUS_FILE = "status.json"
 
 
 class Status(BaseModel):
+    """Counts of jobs or searches, and a line for each that is running."""
+
     unit: str = "jobs"
     jobs: int
     finished: int

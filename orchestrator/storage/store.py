@@ -28,7 +28,7 @@ class Record(BaseModel):
 
     seconds: float
     files: dict[str, str]
-    # Of a fit: enough to load it with nothing but the store.
+    # Set by a fit: all that is needed to load it from the store.
     method: str = ""
     version: str = ""
     settings: dict[str, Any] = {}
@@ -37,11 +37,13 @@ class Record(BaseModel):
     notes: list[str] = []
     embeds_training_data: bool = False
     curve: Curve = []
-    # Of a prediction: the number of draws and a sampler's diagnostics.
+    # Set by a prediction: the number of draws and a sampler's diagnostics.
     figures: dict[str, float] = {}
 
 
 class Failure(BaseModel):
+    """Why an attempt at a job failed. Its `kind` decides whether it is tried again."""
+
     kind: Literal["error", "diverged", "gpu memory", "cuda", "disk full", "worker lost"]
     error: str  # the exception's type, which unlike its message can hold no path
     message: str
@@ -52,6 +54,8 @@ class Failure(BaseModel):
 
 
 class Store:
+    """Files and job records under a folder or URL. Names are relative to it."""
+
     def __init__(self, url: str) -> None:
         self.url = url
         self._root: str
@@ -60,11 +64,12 @@ class Store:
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot open the store {url}: {error}") from None
         self.local_path = Path(self._root) if isinstance(self._fs, LocalFileSystem) else None
-        # Other machines write here too.
+        # Other machines write here too, so a cached listing would go stale.
         self._fs.dircache.use_listings_cache = False
         self._records: dict[str, Record] = {}
 
     def check_format(self) -> None:
+        """Refuse a store that cannot be read, or that a later release wrote."""
         try:
             content = self.read_if_there("format.json")
         except Exception as error:  # each file system has its own types
@@ -75,6 +80,7 @@ class Store:
                 raise InputError(f"The store {self.url} has format {found}. Upgrade uqsweep.")
 
     def initialise(self) -> None:
+        """Mark a new store with its format."""
         if not self.exists("format.json"):
             try:
                 self.write("format.json", json.dumps({"format": STORE_FORMAT}).encode())
@@ -82,18 +88,22 @@ class Store:
                 raise InputError(f"Cannot write to the store {self.url}: {error}") from None
 
     def read(self, name: str) -> bytes:
+        """A file's content."""
         return self._fs.cat_file(self._path(name))
 
     def read_if_there(self, name: str) -> bytes | None:
+        """A file's content, or None if it does not exist."""
         try:
             return self.read(name)
         except FileNotFoundError:
             return None
 
     def exists(self, name: str) -> bool:
+        """Whether a file exists."""
         return self._fs.exists(self._path(name))
 
     def write(self, name: str, content: bytes) -> None:
+        """Write a file, whole or not at all."""
         if self.local_path:
             write_atomically(self.local_path / name, content)
         else:
@@ -108,6 +118,7 @@ class Store:
             self._fs.put_file(str(file), self._path(name))
 
     def download(self, name: str, file: Path) -> None:
+        """Copy a file to this machine."""
         file.parent.mkdir(parents=True, exist_ok=True)
         self._fs.get_file(self._path(name), str(file))
 
@@ -118,10 +129,12 @@ class Store:
         return {path.removeprefix(root): details["size"] for path, details in found.items()}
 
     def remove(self, name: str) -> None:
+        """Delete a file if it exists."""
         with suppress(FileNotFoundError):
             self._fs.rm_file(self._path(name))
 
     def names_in(self, folder: str) -> list[str]:
+        """The names directly inside a folder, without those still being written."""
         try:
             paths = self._fs.ls(self._path(folder), detail=False)
         except FileNotFoundError:
@@ -130,15 +143,17 @@ class Store:
         return [name for name in names if not name.startswith(".")]
 
     def finished(self) -> set[str]:
+        """The keys of all finished jobs."""
         return set(self.names_in("records"))
 
     def record(self, key: str) -> Record:
+        """A finished job's record."""
         if key not in self._records:
             self._records[key] = Record.model_validate_json(self.read(f"records/{key}/record.json"))
         return self._records[key]
 
     def commit(self, key: str, record: Record) -> None:
-        """Publish the record unless another attempt already has; then drop what neither needs."""
+        """Publish the record, unless another attempt already has. Then delete unlisted files."""
         content = record.model_dump_json().encode()
         if self.local_path:
             _publish_folder(self.local_path / "records" / key, content)
@@ -148,6 +163,7 @@ class Store:
         self.discard_leftovers(key, kept=set(self.record(key).files.values()))
 
     def discard_leftovers(self, key: str, kept: Container[str] = ()) -> None:
+        """Delete a job's checkpoint, curve and failure, and its files but for `kept`."""
         for name in self.names_in(f"files/{key}"):
             if f"files/{key}/{name}" not in kept:
                 self.remove(f"files/{key}/{name}")
@@ -164,9 +180,11 @@ class Store:
             return []
 
     def record_failure(self, key: str, failure: Failure) -> None:
+        """Keep a job's failure until the job succeeds."""
         self.write(f"failures/{key}", failure.model_dump_json().encode())
 
     def failures(self) -> dict[str, Failure]:
+        """The last failure of each failed job, by key."""
         return {
             key: Failure.model_validate_json(self.read(f"failures/{key}"))
             for key in self.names_in("failures")
@@ -181,7 +199,7 @@ def _local(path: str) -> tuple[LocalFileSystem, str]:
 
 
 def _publish_folder(folder: Path, content: bytes) -> None:
-    """Renaming a folder is atomic, and unlike renaming a file it never replaces the first."""
+    """Publish by renaming a folder, which is atomic and fails if another attempt came first."""
     staged = folder.with_name(f".{uuid.uuid4().hex}")
     try:
         write_atomically(staged / "record.json", content)

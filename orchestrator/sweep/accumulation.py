@@ -5,26 +5,49 @@ from typing import Any
 from uqsweep.data.dataset import Dataset
 from uqsweep.data.decoding.decode import DECODER_VERSION
 from uqsweep.data.errors import InputError, listed
+from uqsweep.methods.core.registry import method_classes
+from uqsweep.methods.core.settings import earlier_values
 from uqsweep.orchestrator.config.settings import MethodSettings, Settings, merge
 from uqsweep.orchestrator.planning.plan import SEARCHED, Planner, Trial
 from uqsweep.orchestrator.storage.run_folder import RunFolder
-from uqsweep.orchestrator.storage.run_index import RunIndex
+from uqsweep.orchestrator.storage.run_index import RunIndex, TrialResult
 
 _DATA = "the data"
 
 
 def continued(settings: Settings, run: RunFolder) -> Settings:
-    """The settings, with the store and the search results that the run folder already has."""
+    """The settings, completed by the run folder's store, search results and earlier defaults."""
     if (earlier := run.settings()) is None:
         return settings
-    # With no results to protect, a changed command searches again; equal searches only replay.
+    # A run with no results yet searches again, since the command may have changed. If it has
+    # not, the search replays its points from the store.
     tuned = earlier.tuned if settings.search and run.index.finished else {}
-    return settings.model_copy(
-        update={"store": settings.store or earlier.store, "tuned": merge(tuned, settings.tuned)}
-    )
+    update = {
+        "store": settings.store or earlier.store,
+        "tuned": merge(tuned, settings.tuned),
+        "defaults": merge(_added_since(run.index), settings.defaults),
+    }
+    return settings.model_copy(update=update)
+
+
+def _added_since(index: RunIndex) -> MethodSettings:
+    """The settings that the run's methods have gained since, at the values that it implies."""
+    added: MethodSettings = {}
+    for name, cls in method_classes().items():
+        for key, value in earlier_values(cls).items():
+            if any(_predates(result, name, key) for result in index.finished):
+                added.setdefault(name, {})[key] = value
+    return added
+
+
+def _predates(result: TrialResult, method: str, setting: str) -> bool:
+    # A recipe lists all the settings of the methods it uses, but for those in the variant's name.
+    named = f"{method}.{setting}" in result.recipe or f"{setting}=" in result.id.variant
+    return f"the version of {method}" in result.recipe and not named
 
 
 def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
+    """What all results in one run folder must agree on, apart from the methods' settings."""
     settings = planner.settings
     facts = {
         _DATA: _described(planner.dataset),
@@ -46,6 +69,8 @@ def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial]) -> None:
     """Update the index for these trials, unless they contradict results that it holds."""
     finished = index.finished
     held = dict(index.shared) if finished else {}
+    for name, values in _added_since(index).items():
+        held |= {f"{name}.{key}": value for key, value in values.items()}
     for result in finished:
         held |= result.recipe
     fitted = {result.id: result.fit for result in finished}

@@ -15,6 +15,7 @@ from uqsweep.orchestrator.terminal import say
 
 
 def audit_inputs(inputs: Inputs, tasks: list[Task]) -> Audit:
+    """Audit the data, measuring the shortcuts of each task."""
     return audit(inputs.dataset, {task.model: task.classes for task in tasks}, inputs.externals)
 
 
@@ -36,6 +37,7 @@ def save_audit(run: RunFolder, inputs: Inputs, report: Audit) -> None:
 
 
 def print_audit(report: Audit, inputs: Inputs, file: Path) -> None:
+    """Print the audit's tables, findings and warnings."""
     for table in audit_tables(report):
         print_table(table)
     say("")

@@ -23,12 +23,14 @@ from uqsweep.orchestrator.worker.execution import read_arrays
 
 
 class Collector:
+    """Scores each trial once its jobs are done. `open` holds those still waiting, by slug."""
+
     def __init__(self, run: RunFolder, store: Store, trials: list[Trial]) -> None:
         self._run, self._store = run, store
         self.open = {trial.id.slug: trial for trial in trials if not self._is_in_folder(trial)}
         self._done = store.finished()
         self._temperatures: dict[str, float] = {}
-        # Any other failure may have had a passing cause, so it is tried again.
+        # Only divergence is final. Other failures may be temporary, so they are tried again.
         self._diverged = {
             key: failure
             for key, failure in store.failures().items()
@@ -44,13 +46,14 @@ class Collector:
         return users
 
     def remaining_jobs(self) -> Mapping[str, Job]:
+        """The jobs still to run, without those that only a diverged trial needs."""
         hopeless = {trial for key in self._diverged for trial in self._users[key]}
         hopeful = [trial for trial in self.open.values() if trial not in hopeless]
         wanted = with_ancestors(*(job for t in hopeful for job in (*t.predictions, t.held_out)))
         return {key: job for key, job in wanted.items() if key not in self._done}
 
     def collect_stored(self) -> None:
-        """Settle the trials that need no work."""
+        """Record the trials whose jobs are already in the store, or are known to diverge."""
         for key, failure in self._diverged.items():
             if users := self._users[key]:
                 self.failed(users[0].jobs[key], failure)
@@ -58,11 +61,12 @@ class Collector:
             self._collect_if_done(trial)
 
     def finished(self, job: Job) -> list[Trial]:
-        """Returns the trials that this job settled, as `failed` does."""
+        """Note that a job finished. Returns the trials that it completed."""
         self._done.add(job.key)
         return [trial for trial in self._users[job.key] if self._collect_if_done(trial)]
 
     def failed(self, job: Job, failure: Failure) -> list[Trial]:
+        """Record the trials that needed this job as failed or skipped, and return them."""
         trials = [trial for trial in self._users[job.key] if trial.id.slug in self.open]
         for trial in trials:
             own = fit_of(job).key == trial.fit.key
@@ -125,14 +129,14 @@ class Collector:
         others: list[Record] = []
         for key, job in with_ancestors(*trial.predictions).items():
             (fits if isinstance(job, FitJob) else others).append(self._store.record(key))
-        figures = self._store.record(trial.held_out.key).figures
+        diagnostics = self._store.record(trial.held_out.key).figures
         searched = {
             str(SearchId(trial.task.model, trial.id.arch, record.method)) for record in fits
         }
         searches = [found for key, found in self._run.index.searches.items() if key in searched]
         return {
-            **figures,
-            "draws": int(figures["draws"]),
+            **diagnostics,
+            "draws": int(diagnostics["draws"]),
             "summary": summary_of(type(trial.fit.instance)),
             "classical": trial.fit.classical,
             "fit_seconds": sum(record.seconds for record in fits),

@@ -16,6 +16,8 @@ _REFRESH_SECONDS, _SAVE_SECONDS = 1.0, 5.0
 
 
 class Monitor:
+    """The dispatcher's observer."""
+
     def __init__(
         self,
         jobs: Mapping[str, Job],
@@ -32,10 +34,12 @@ class Monitor:
         self._next_refresh = self._next_save = 0.0
 
     def finished(self, job: Job) -> None:
+        """Note a finished job. It is scored later, so that no worker waits for that."""
         self._meter.finished(job)
         self._uncollected.append(job)
 
     def failed(self, job: Job, failure: Failure, dropped: list[Job]) -> None:
+        """Record a job's failure, and drop the jobs that depended on it."""
         say(f"{job.label} failed with {failure}")
         self._store.record_failure(job.key, failure)
         self._run.write(f"failures/{job.key}.txt", f"{job.label}\n\n{failure.traceback}")
@@ -45,6 +49,7 @@ class Monitor:
         self._unsaved = True
 
     def tick(self, running: list[Job]) -> None:
+        """Score finished trials, and refresh the display and the run folder when that is due."""
         self.collect()
         now = time.monotonic()
         if now < self._next_refresh:
@@ -66,6 +71,7 @@ class Monitor:
             self._unsaved = False
 
     def collect(self) -> None:
+        """Score the trials that finished jobs have completed."""
         while self._uncollected:
             for trial in self._collector.finished(self._uncollected.pop()):
                 self._tracker.settled(trial)

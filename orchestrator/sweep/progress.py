@@ -27,9 +27,11 @@ class Meter:
         self._started: float | None = None
 
     def finished(self, job: Job) -> None:
+        """Count a job as done."""
         self._done += self._left.pop(job.key)
 
     def dropped(self, jobs: list[Job]) -> None:
+        """Count jobs that failed or will never run."""
         for job in jobs:
             del self._left[job.key]
         self._failed += len(jobs)
@@ -63,6 +65,8 @@ def _cost(job: Job) -> float:
 
 
 class Display:
+    """Shows progress while it is open as a context manager."""
+
     def __init__(self) -> None:
         self._live = Live(console=console(), transient=True) if sys.stdout.isatty() else None
         self._last_line = time.monotonic()
@@ -77,6 +81,7 @@ class Display:
             self._live.stop()
 
     def show(self, status: Status) -> None:
+        """Update the bar, or without a terminal print a line every 15 seconds."""
         if self._live:
             running = [Text(f"  {line}", "dim") for line in status.running[:8]]
             self._live.update(

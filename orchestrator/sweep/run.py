@@ -33,6 +33,8 @@ from uqsweep.orchestrator.worker.setup import WorkerConfig
 
 @dataclass
 class Sweep:
+    """A planned sweep. `plan` makes one, and `execute` runs it."""
+
     planner: Planner
     tasks: list[Task]
     trials: list[Trial]
@@ -102,11 +104,13 @@ class Sweep:
         return all(self.run.index.trials[t.id.slug].status == "ok" for t in self.trials)
 
     def worker_config(self) -> WorkerConfig:
+        """What its workers need to set themselves up."""
         datasets = self.planner.inputs.by_test_set.values()
         pixels = {dataset.pixels_key: dataset.pixels_file for dataset in datasets}
         return WorkerConfig(self.store.url, pixels, self.plugins)
 
     def stage_weights(self) -> None:
+        """Copy pretrained weights to the store, where workers read them."""
         for file in self.pretrained:
             if not self.store.exists(name := f"pretrained/{file.name}"):
                 self.store.upload(file, name)

@@ -26,6 +26,8 @@ Tune = Callable[[list[Search], Callable[[Search], None], Callable[[list[Search]]
 
 @dataclass
 class Searcher:
+    """Runs searches in stages, and writes their choices to the run folder."""
+
     planner: Planner
     run: RunFolder
     store: Store
@@ -58,7 +60,7 @@ class Searcher:
             done = self.store.finished()
             fit({key: job for key, job in parents.items() if key not in done})
             done = self.store.finished()
-            # One whose parent failed is left untuned, and its trials will name that parent.
+            # Skip a search whose parent failed. Its trials will report that failure.
             tune(
                 [s for s in stage if all(p.key in done for p in s.needs)],
                 self._choose,

@@ -16,7 +16,8 @@ from uqsweep.methods.core.draws import Diverged
 from uqsweep.methods.core.method import run_fit
 from uqsweep.methods.core.parts import StoredParts
 from uqsweep.methods.core.randomness import derived_seed
-from uqsweep.methods.core.registry import create
+from uqsweep.methods.core.registry import create, restored
+from uqsweep.methods.core.settings import earlier_values
 from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.images import FeatureRows, Images, Inputs
 from uqsweep.methods.networks.network import ModelSpec
@@ -28,12 +29,15 @@ from uqsweep.orchestrator.worker.pixels import Pixels
 
 @dataclass(frozen=True)
 class WorkerRuntime:
+    """What a worker runs jobs with: the store, the images and a device."""
+
     store: Store
     pixels: Pixels
     device: torch.device
     checkpoint_seconds: float = 30.0
 
     def images(self, chosen: ImageSet, problem: ModelSpec) -> Images:
+        """The images as tensors on this worker's device."""
         array, rows = self.pixels.of(chosen)
         return Images(array, rows, chosen.labels, problem.channels, self.device, chosen.groups)
 
@@ -48,6 +52,7 @@ class WorkerRuntime:
         return predict(state, inputs, draw_seed(job.fit.key))
 
     def context(self, job: FitJob, storage: JobStorage) -> Context:
+        """What a method's `fit` is given, with its parents loaded."""
         return Context(
             problem=job.problem,
             train=self.images(job.train, job.problem),
@@ -74,16 +79,18 @@ def run_job(job: Job, runtime: WorkerRuntime) -> None:
 
 
 def attempt_job(job: Job, runtime: WorkerRuntime) -> Failure | None:
+    """Run a job, and return its failure instead of raising it."""
     try:
         run_job(job, runtime)
     except (Exception, SystemExit) as error:
-        # An overlapping attempt that finished first removes this one's files.
+        # If another attempt finished first, it deleted this one's files: that is no failure.
         if not runtime.store.exists(f"records/{job.key}/record.json"):
             return failure_from(error)
     return None
 
 
 def failure_from(error: BaseException) -> Failure:
+    """Describe an exception, and tell which kind of failure it is."""
     failure = Failure(
         kind="error",
         error=type(error).__name__,
@@ -102,10 +109,11 @@ def failure_from(error: BaseException) -> Failure:
 
 
 def load_state(store: Store, key: str, device: torch.device) -> State:
+    """A finished fit and its parents, whose parts are read when they are used."""
     record = store.record(key)
     return State(
-        method=create(record.method, record.settings),
-        problem=ModelSpec(**record.problem),
+        method=restored(record.method, record.settings),
+        problem=ModelSpec(**earlier_values(ModelSpec) | record.problem),
         parts=StoredParts(record.files, store.read),
         parents=[load_state(store, parent, device) for parent in record.parents],
         device=device,
@@ -118,6 +126,7 @@ def draw_seed(fit_key: str) -> int:
 
 
 def read_arrays(store: Store, key: str) -> dict[str, np.ndarray]:
+    """The arrays that a prediction or a feature extraction stored."""
     return dict(np.load(io.BytesIO(store.read(store.record(key).files["arrays"]))))
 
 
@@ -152,24 +161,26 @@ def _predict(job: PredictJob, runtime: WorkerRuntime, storage: JobStorage) -> Re
         raise ValueError(f"a draw must give {state.problem.classes} columns, one for each class")
     return _record_arrays(
         storage,
-        _figures(prediction),
+        _diagnostics(prediction),
         probabilities=prediction.probabilities,
         aleatoric=prediction.aleatoric,
     )
 
 
-def _figures(prediction: Prediction) -> dict[str, float]:
-    figures = {"draws": float(prediction.draws)}
+def _diagnostics(prediction: Prediction) -> dict[str, float]:
+    found = {"draws": float(prediction.draws)}
     traces = prediction.traces
     if traces is not None and traces.shape[1] >= LEAST_DRAWS:
         for name, values in (("ess", effective_sample_size(traces)), ("rhat", split_rhat(traces))):
             if len(defined := values[np.isfinite(values)]):
-                figures[name] = float(np.median(defined))
-    return figures
+                found[name] = float(np.median(defined))
+    return found
 
 
-def _record_arrays(storage: JobStorage, figures: dict[str, float], **arrays: np.ndarray) -> Record:
+def _record_arrays(
+    storage: JobStorage, diagnostics: dict[str, float], **arrays: np.ndarray
+) -> Record:
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     file = storage.write("arrays.npz", buffer.getvalue())
-    return Record(seconds=storage.seconds, files={"arrays": file}, figures=figures)
+    return Record(seconds=storage.seconds, files={"arrays": file}, figures=diagnostics)

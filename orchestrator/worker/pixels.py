@@ -13,6 +13,8 @@ from uqsweep.orchestrator.storage.store import Store
 
 
 class Pixels:
+    """Opens decoded arrays, downloading or corrupting each only once on a node."""
+
     def __init__(self, files: Mapping[str, Path | None], store: Store) -> None:
         """`files` has each array's path on this machine, or None if it comes through the store."""
         self._files, self._store = files, store
@@ -40,6 +42,7 @@ class Pixels:
 
 
 def upload_pixels(store: Store, files: Mapping[str, Path]) -> None:
+    """Put decoded arrays in the store, for workers on other machines."""
     for source, file in files.items():
         if not store.exists(f"data/{source}.npy"):
             store.upload(file, f"data/{source}.npy")

@@ -18,6 +18,8 @@ from uqsweep.orchestrator.worker.pixels import Pixels
 
 @dataclass(frozen=True)
 class WorkerConfig:
+    """Where a worker finds the store, the images and the plugins."""
+
     store_url: str
     pixels: Mapping[str, Path | None]
     plugins: tuple[PluginFile, ...]
@@ -25,12 +27,13 @@ class WorkerConfig:
     checkpoint_seconds: float = 30.0
 
     def open(self, cpus: int, gpus: float = 0.0) -> WorkerRuntime:
+        """Set up this process for the cores and the share of a GPU that it was granted."""
         torch.set_num_threads(cpus)
         threadpool_limits(cpus)
         _reuse_freed_memory()
         load_plugins(self.plugins)
-        # A worker that holds no GPU can still see them all.
-        device = torch.device("cuda" if gpus and torch.cuda.is_available() else "cpu")
+        # Go by what was granted: a worker that holds no GPU can still see them all.
+        device = working_gpu() if gpus else torch.device("cpu")
         store = Store(self.store_url)
         if self.probe and not store.exists(self.probe):
             raise InputError(
@@ -40,10 +43,24 @@ class WorkerConfig:
         return WorkerRuntime(store, Pixels(self.pixels, store), device, self.checkpoint_seconds)
 
 
+def working_gpu() -> torch.device:
+    """The GPU, once it has run a kernel. Falling back to the CPU would waste it in silence."""
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError) as error:  # the latter from a build without CUDA
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"The node {platform.node()} has a GPU that torch {torch.__version__} cannot use: "
+            f"{cause}. Install a driver and a build of torch that match. To run on the CPU, set "
+            "CUDA_VISIBLE_DEVICES to nothing, or start that node's Ray with --num-gpus=0."
+        ) from None
+    return torch.device("cuda")
+
+
 def _reuse_freed_memory() -> None:
-    """By default glibc hands each batch's activations back to the kernel, which must zero them."""
+    """Make glibc keep freed memory. Otherwise the kernel must zero it again for every batch."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold = -1, -3  # the parameters' numbers in malloc.h
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**29)
         libc.mallopt(mmap_threshold, 2**25)

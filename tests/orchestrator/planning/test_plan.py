@@ -42,7 +42,7 @@ def test_a_key_changes_with_all_that_shapes_a_fit(pictures, tmp_path):
         "arch_version": "x",
     }
     changes = [
-        {"method": "other"},
+        {"method": "de"},
         {"version": "2"},
         {"settings": {"samples": 1}},
         {"seed": 1},

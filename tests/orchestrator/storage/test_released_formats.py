@@ -11,13 +11,19 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support.running import COMMAND, orchestrate, results
+from support.running import COMMAND, orchestrate, record_times, results
 
 from uqsweep.data.reading.sources import list_source
 from uqsweep.orchestrator import api
 
 CHECKOUT = Path(__file__).parents[3]
-RELEASES = {"0.1.0": "8b2786c11cf5053de84ef99dc7c98f3bbe83e77e"}
+RELEASES = {
+    "0.1.0": "8b2786c11cf5053de84ef99dc7c98f3bbe83e77e",
+    "0.2.0": "06c93a9054a2c399fd16c07ff83c9fad3de2c5c7",
+}
+SWEEP = (
+    "sweep --local --data digits --preset smoke --methods sgd,mcd,gb,rf --tasks binary --binary 3,8"
+)
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -28,8 +34,7 @@ def made_by_release(request, tmp_path_factory):
         pytest.skip("needs the git history")
     shutil.unpack_archive(code / "release.zip", code)
     for command in (
-        "sweep --local --data digits --preset smoke --methods sgd,mcd,gb,rf --tasks binary "
-        "--binary 3,8 --out run",
+        f"{SWEEP} --out run",
         "export run --method rf --arch pixels --out model",
     ):
         environment = os.environ | {"PYTHONPATH": str(code)}
@@ -49,6 +54,25 @@ def test_a_run_folder_reports_the_same_rows_and_resumes_without_work(released):
     again = ["--config", run / "config.yaml", "--store", run / "store", "--dry-run"]
     for out in (run, released / "new"):
         assert "0 jobs are left" in orchestrate("sweep", *again, "--out", out).output
+
+
+def test_an_interrupted_run_resumes_and_repeats_no_finished_job(released, shared_ray):
+    run, expected = released / "run", results(released / "run")
+    # As if it had stopped before mcd and rf were fitted, and before any trial was scored.
+    records = {f.parent: json.loads(f.read_bytes()) for f in run.glob("store/records/*/*.json")}
+    for folder, record in records.items():
+        if record["method"] in ("mcd", "rf"):
+            shutil.rmtree(folder)
+    shutil.rmtree(run / "predictions")
+    index = json.loads((run / "run.json").read_bytes())
+    (run / "run.json").write_text(json.dumps(index | {"trials": {}, "complete": False}))
+    kept = record_times(run)
+
+    outcome = orchestrate(*SWEEP.split(), "--out", run, "--store", run / "store")
+    assert (outcome.code, "3 jobs are left" in outcome.output) == (0, True), outcome.output
+    assert kept.items() < record_times(run).items()
+    columns = ["predictions", "accuracy", "nll"]
+    pd.testing.assert_frame_equal(results(run)[columns], expected[columns], rtol=1e-4)
 
 
 def test_a_model_and_new_exports_predict_what_their_trials_did(released):
@@ -81,7 +105,8 @@ def test_a_model_reads_images_as_the_release_that_trained_it_did(released):
         model: api.predict(released / model, files)["p:8"].round(5).nunique()
         for model in ("model", "unchanged", "repeated")
     }
-    assert readings == {"model": 1, "unchanged": 1, "repeated": 2}
+    as_trained = 2 if "decoder" in json.loads((released / "model/model.json").read_bytes()) else 1
+    assert readings == {"model": as_trained, "unchanged": as_trained, "repeated": 2}
 
 
 def test_a_model_of_a_later_decoder_is_refused(released):

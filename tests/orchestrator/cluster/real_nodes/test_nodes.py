@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from ray.cluster_utils import Cluster
-from support import probe_plugin_file
+from support import logical_gpus_file, probe_plugin_file
 from support.running import COMMAND, record_times, results, sweep_arguments, wait_until
 from support.s3 import s3_server
 
@@ -48,6 +48,8 @@ def probing(cluster, pictures, folder, *arguments):
     probe = [
         "--plugin",
         probe_plugin_file,
+        "--plugin",
+        logical_gpus_file,
         "--methods",
         "probe",
         "--set",
@@ -128,6 +130,7 @@ def test_a_dashboard_address_takes_the_sweep_as_a_job_with_its_store_on_s3(
     cluster, pictures, tmp_path
 ):
     remote = ["--address", f"http://{cluster.webui_url}", "--store", "s3://lab/store"]
+    remote += ["--plugin", logical_gpus_file]
     arguments = sweep_arguments(pictures, tmp_path / "run", "--methods", "mcd,nb", *remote)
     done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

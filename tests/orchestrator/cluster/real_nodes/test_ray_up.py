@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from support import logical_gpus_file
 from support.lab import LAPTOP, lab
 from support.running import results, wait_until
 from support.wandb_server import API_KEY, WandbServer
@@ -75,7 +76,7 @@ def test_ray_up_sweep_watch_stop_resume_export_and_ray_down(pictures):
         )
 
         sweep = f"orchestrate sweep --methods de,lr --preset smoke --seeds 8 --data {pictures}"
-        sweep += " --out run --set sgd.epochs=40"
+        sweep += f" --out run --set sgd.epochs=40 --plugin {logical_gpus_file}"
         assert "--cluster cluster.yaml to upload them" in run(sweep, code=2)
         sweep += " --cluster cluster.yaml"
         with subprocess.Popen(sweep.split(), **laptop) as following:

@@ -1,0 +1,26 @@
+"""What each of a sweep's settings means. It imports nothing, so that `--help` stays instant."""
+
+DESCRIPTIONS = {
+    "data": "The labelled images: `covid` (the default), `digits` or a path.",
+    "preset": "Where all other settings start. Default: `study` with a GPU, else `quick`.",
+    "methods": "The methods to run. `all` is the study's 22, and `everything` all that exist.",
+    "archs": "The network architectures. `pixels` alone runs classical methods with no network.",
+    "seeds": "Repeats of each trial, each from another random start.",
+    "thresholds": "Probabilities from which the binary task predicts positive.",
+    "tasks": "Some of `multiclass`, `binary` and `ood`. Default: all that the data allows.",
+    "binary": "The binary task's two classes, the negative one first.",
+    "image_size": "The side, in pixels, of the square that images are resized to.",
+    "pretrained": "Start networks from their published weights.",
+    "plugins": "Python files that define more methods or architectures.",
+    "store": "The folder or URL where fits are kept. Default: RUN/store.",
+    "external": "Test sets from elsewhere, in any form that `data` takes.",
+    "shift": "Also score test images under noise, blur, low contrast and JPEG compression.",
+    "image_column": "A manifest's column of images. Default: found by its name.",
+    "label_column": "A manifest's column of labels. Default: found by its name.",
+    "group_column": "A manifest's column of patients, or `none` to ignore patients.",
+    "skip_unreadable": "Go on without unreadable, missing and unlabelled images.",
+    "search": "Points that a hyperparameter search tries for each method; 0 is no search.",
+    "settings": "Methods' settings that are fixed. A list of values is compared as variants.",
+    "tuned": "Methods' settings that a search chose, by task and architecture.",
+    "defaults": "Methods' settings that a search starts from.",
+}
