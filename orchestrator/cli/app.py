@@ -34,6 +34,8 @@ External = Annotated[Texts, _option("PATH", DESCRIPTIONS["external"], "--externa
 ImageColumn = Annotated[Text, _option("NAME", DESCRIPTIONS["image_column"])]
 LabelColumn = Annotated[Text, _option("NAME", DESCRIPTIONS["label_column"])]
 GroupColumn = Annotated[Text, _option("NAME|none", DESCRIPTIONS["group_column"])]
+GroupPattern = Annotated[Text, _option("REGEX", DESCRIPTIONS["group_pattern"])]
+SplitFrom = Annotated[Text, _option("RUN", DESCRIPTIONS["split_from"])]
 Skip = Annotated[bool, _flag("--skip-unreadable", DESCRIPTIONS["skip_unreadable"])]
 TaskName = Annotated[Text, _option("multiclass|binary", "Default: multiclass, if it was run.")]
 
@@ -67,6 +69,8 @@ def sweep(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     group_column: GroupColumn = None,
+    group_pattern: GroupPattern = None,
+    split_from: SplitFrom = None,
     skip_unreadable: Skip = False,
     out: Annotated[Path | None, _option("RUN", "Default: runs/<data>-<preset>.")] = None,
     store: Annotated[Text, _option("URL", DESCRIPTIONS["store"])] = None,
@@ -96,6 +100,8 @@ def sweep(
         "image_column": image_column,
         "label_column": label_column,
         "group_column": group_column,
+        "group_pattern": group_pattern,
+        "split_from": split_from,
         "skip_unreadable": skip_unreadable or None,
         "store": store,
     }

@@ -18,6 +18,8 @@ DESCRIPTIONS = {
     "image_column": "A manifest's column of images. Default: found by its name.",
     "label_column": "A manifest's column of labels. Default: found by its name.",
     "group_column": "A manifest's column of patients, or `none` to ignore patients.",
+    "group_pattern": "A regular expression that finds the patient in an image's path.",
+    "split_from": "A run folder whose split is kept. Only images that it lacks are placed anew.",
     "skip_unreadable": "Go on without unreadable, missing and unlabelled images.",
     "search": "Points that a hyperparameter search tries for each method; 0 is no search.",
     "settings": "Methods' settings that are fixed. A list of values is compared as variants.",

@@ -56,6 +56,8 @@ class Settings(BaseModel):
     image_column: str = ""
     label_column: str = ""
     group_column: str = ""
+    group_pattern: str = ""
+    split_from: str = ""
     skip_unreadable: bool = False
     search: int = Field(0, ge=0, le=1000)
     # Methods' settings. Where two sections give one setting, the upper one wins.
@@ -157,6 +159,8 @@ def _with_absolute_paths(values: dict[str, Any], base: Path) -> dict[str, Any]:
         values["data"] = absolute(values["data"])
     if values.get("store") and "://" not in values["store"]:
         values["store"] = absolute(values["store"])
+    if values.get("split_from"):
+        values["split_from"] = absolute(values["split_from"])
     for key in ("plugins", "external"):
         if paths := values.get(key):
             values[key] = [
