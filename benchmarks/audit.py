@@ -19,6 +19,7 @@ _GRAIN = np.random.default_rng(1).integers(0, 5, (SIDE, SIDE), dtype=np.uint8)
 
 
 def write_image(folder: Path, number: int) -> None:
+    """Write one synthetic image into one of four class folders."""
     coarse = _SHADING + np.random.default_rng(number).uniform(-40, 40, (16, 16))
     smooth = Image.fromarray(coarse.astype(np.uint8)).resize(
         (SIDE, SIDE), Image.Resampling.BILINEAR
@@ -30,6 +31,7 @@ def write_image(folder: Path, number: int) -> None:
 
 
 def audit(folder: Path) -> str:
+    """Audit `folder/images` in a new process, and return its time and peak memory as text."""
     started = time.monotonic()
     command = [sys.executable, "-m", "uqsweep.orchestrator", "audit", "images"]
     environment = os.environ | {"UQSWEEP_CACHE": str(folder / "cache")}
@@ -40,6 +42,7 @@ def audit(folder: Path) -> str:
 
 
 def main(counts: list[int]) -> None:
+    """Print a row for each count: the first audit, and a second that finds the cache."""
     print("| Images | First run | Second run |\n|---|---|---|")
     for count in counts:
         with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(os.cpu_count()) as threads:

@@ -19,6 +19,7 @@ PRIOR, HIDDEN = 4.0, 16
 
 
 def body(channels: int, size: int, pretrained: bool) -> nn.Module:
+    """One hidden layer, small enough for HMC over all its weights."""
     return nn.Sequential(nn.Flatten(), nn.Linear(size * size, HIDDEN), nn.Tanh())
 
 
@@ -44,6 +45,7 @@ def same_posterior(images: int) -> dict[str, dict[str, Any]]:
 
 
 def main() -> None:
+    """Fit HMC and every other method, and print how far their test predictions are from HMC's."""
     torch.set_num_threads(1)
     register_architecture("tiny", added_dropout=0.0)(body)
     register_architecture("tiny_dropout")(body)

@@ -41,6 +41,7 @@ SHORT = {
 
 
 def on_cpu(state: State) -> State:
+    """The same fit and its parents, set to load their parts onto the CPU."""
     return replace(state, device=CPU, parents=[on_cpu(parent) for parent in state.parents])
 
 
@@ -102,6 +103,7 @@ def run(arch: str, names: list[str], device: torch.device, size: int, count: int
 
 
 def main() -> None:
+    """Print a table for each architecture, and exit with an error if any method failed."""
     everything = [name for name, cls in method_classes().items() if not cls.helper]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--archs", nargs="+", default=["alexnet", "resnet50"])

@@ -27,6 +27,7 @@ SHORT = [
 
 
 def write_images(file: Path, count: int, size: int) -> None:
+    """Write random grey images of two classes as an .npz data set."""
     rng = np.random.default_rng(0)
     coarse = rng.integers(256, size=(count, 16, 16), dtype=np.uint8)
     images = [Image.fromarray(image).resize((size, size)) for image in coarse]
@@ -34,6 +35,7 @@ def write_images(file: Path, count: int, size: int) -> None:
 
 
 def measure(folder: Path, method: str, arch: str, assignments: list[str]) -> str:
+    """Run one method's jobs in this process, and return a row with its peak memory and time."""
     flags = {"data": str(folder / "data.npz"), "methods": method, "archs": arch, "preset": "quick"}
     flags["store"] = str(folder / "store")
     sweep = Sweep.plan(resolve_settings(flags, assignments), folder / "run")
@@ -46,6 +48,7 @@ def measure(folder: Path, method: str, arch: str, assignments: list[str]) -> str
 
 
 def report(cases: list[tuple[str, str, list[str]]], images: int, size: int) -> None:
+    """Print a row for each (method, arch, assignments), measured in a new process."""
     with tempfile.TemporaryDirectory() as folder:
         write_images(Path(folder, "data.npz"), images, size)
         spawn = multiprocessing.get_context("spawn")
@@ -55,6 +58,7 @@ def report(cases: list[tuple[str, str, list[str]]], images: int, size: int) -> N
 
 
 def main(archs: list[str]) -> None:
+    """Print the table for these architectures; `pixels` measures the classical gp and svm."""
     print("| Method | Input | Peak GB | Seconds |\n|---|---|---|---|")
     for arch in archs:
         if arch == "pixels":

@@ -27,6 +27,7 @@ KEPT = [
 
 
 def beside_the_study(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each method's results on the `small` network, beside those that the study published."""
     study = pd.read_csv(HERE / "study.csv", index_col="method")
     tasks = dict(tuple(study_rows(rows, "small").groupby("task")))
     four, ood = (over_seeds(tasks[task]).set_index("method") for task in ("multiclass", "ood"))
@@ -48,6 +49,7 @@ def beside_the_study(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def verdicts(runs: Path) -> pd.DataFrame:
+    """A row for each comparison. † marks those still significant after Holm's correction."""
     found = list(comparisons(runs))
     firm = holm(np.array([comparison.estimate.p_value for comparison in found])) <= LEVEL
     rows = [
@@ -63,6 +65,7 @@ def verdicts(runs: Path) -> pd.DataFrame:
 
 
 def main(runs: Path) -> None:
+    """Read the three runs under `runs`, and stop if any trial did not finish."""
     names = ("methods", "samples", "networks")
     rows = pd.concat(unscaled(api.results(runs / name)).assign(run=name) for name in names)
     if len(failed := rows[rows["status"] != "ok"]):

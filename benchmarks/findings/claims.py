@@ -23,11 +23,13 @@ class Comparison:
 
     @property
     def interval(self) -> tuple[float, float]:
+        """The estimate's confidence interval, not corrected for the number of comparisons."""
         found = self.estimate
         return found.value - found.half_width, found.value + found.half_width
 
     @property
     def verdict(self) -> str:
+        """What the interval says about the claim, in words."""
         low, high = self.interval
         if high <= self.size[0]:
             return "does not hold"
@@ -37,10 +39,12 @@ class Comparison:
 
 
 def on(method: str, arch: str = "small", variant: str = "base") -> Candidate:
+    """The candidate for a method on an architecture."""
     return Candidate(method, variant, arch)
 
 
 def comparisons(runs: Path) -> Iterator[Comparison]:
+    """Every comparison, numbered by its claim, from the three run folders under `runs`."""
     run = RunFolder.existing(runs / "methods")
     four, two = Evidence(run, "multiclass"), Evidence(run, "binary")
     samples, networks = (

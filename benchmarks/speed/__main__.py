@@ -25,6 +25,7 @@ BENCHMARKS = {
 
 
 def main() -> None:
+    """Run the benchmarks asked for, and merge their results with those saved earlier."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="class folders that include Normal and COVID")
     parser.add_argument("keys", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; default all")

@@ -29,6 +29,7 @@ NO_DISK = "memory://bench"
 
 
 def help_text(data: Path) -> Measurement:
+    """The median of five wall times of `orchestrate --help`, in seconds."""
     return Measurement(median(command_seconds("--help") for _ in range(5)), {})
 
 

@@ -17,17 +17,21 @@ BUILD = Path("build/bench").resolve()
 
 
 class Measurement(NamedTuple):
+    """A benchmark's result. `value` is what is compared with the target."""
+
     value: float
     details: dict[str, Any]  # the times and the quality behind the value
 
 
 def timed(action: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    """The wall time of a call in seconds, and its result."""
     started = time.perf_counter()
     result = action(*arguments)
     return time.perf_counter() - started, result
 
 
 def fresh_folder(name: str) -> Path:
+    """An empty folder under build/bench. Any earlier one of that name is removed."""
     shutil.rmtree(BUILD / name, ignore_errors=True)
     (BUILD / name).mkdir(parents=True)
     return BUILD / name
@@ -43,6 +47,7 @@ def command_seconds(*arguments: object) -> float:
 
 
 def planned(data: Path, run: Path, *assignments: str, **flags: Any) -> Sweep:
+    """A sweep that is planned but not run, with the `quick` preset by default."""
     flags = {"data": str(data), "preset": "quick"} | flags
     return Sweep.plan(resolve_settings(flags, assignments), run)
 
@@ -57,5 +62,6 @@ def sweep_seconds(
 
 
 def job_seconds(run: Path) -> float:
+    """The total time of all the finished jobs in a run's store."""
     store = Store(str(run / "store"))
     return sum(store.record(key).seconds for key in store.finished())

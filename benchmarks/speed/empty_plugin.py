@@ -1,3 +1,5 @@
+"""A method that does no work, for timing the scheduler."""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +12,9 @@ class Empty(Method):
     """Fits nothing, so that its jobs cost only their scheduling."""
 
     def fit(self, context: Context) -> Parts:
+        """Return no parts."""
         return {}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
+        """Refuse: the benchmark runs only fits."""
         raise TypeError("empty predicts nothing")

@@ -21,9 +21,12 @@ _ROUNDS, _EPOCHS = 3, 4
 
 @dataclass
 class EpochClock(MemoryStorage):
+    """A fit's storage that records when each epoch ends."""
+
     ends: list[float] = field(default_factory=list)
 
     def report(self, curve: Curve) -> None:
+        """Record the time. A fit calls this once an epoch."""
         self.ends.append(time.perf_counter())
 
     def images_a_second(self, images: Images) -> float:
@@ -32,6 +35,7 @@ class EpochClock(MemoryStorage):
 
 
 def as_tensor(images: Images) -> Tensor:
+    """All the images as one float tensor, with channels last in memory."""
     whole = torch.cat([batch for batch, _ in images.batches()])
     return whole.contiguous(memory_format=torch.channels_last)
 
@@ -64,12 +68,14 @@ def bare_loop(fits: LocalFits, recipe: Sgd) -> tuple[float, float]:
 
 
 def our_loop(fits: LocalFits, recipe: Sgd) -> tuple[float, float]:
+    """Images a second and the last validation NLL, through `run_fit`."""
     context = replace(fits.context(recipe), storage=(clock := EpochClock()))
     run_fit(recipe, context)
     return clock.images_a_second(fits.train), context.curve[-1]["validation_nll"]
 
 
 def measure(data: Path) -> Measurement:
+    """Our speed as a multiple of the bare loop's, each the median of three rounds."""
     sweep = planned(data, fresh_folder("loop"), methods="sgd")
     job, runtime = sweep.trials[0].fit, sweep.worker_config().open(cpus=1)
     train, validation = (runtime.images(part, job.problem) for part in (job.train, job.validation))

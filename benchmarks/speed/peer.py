@@ -39,6 +39,8 @@ Scores = dict[str, float]
 
 
 class Peer:
+    """The five methods in torch-uncertainty, on a sweep's split. Each returns its test scores."""
+
     def __init__(self, sweep: Sweep) -> None:
         trial, runtime = sweep.trials[0], sweep.worker_config().open(this_machine().cpus)
         self._problem = trial.fit.problem
@@ -54,20 +56,25 @@ class Peer:
         self._plain = self._network()
 
     def sgd(self) -> Scores:
+        """Train the plain network. Call it before `mcd` and `sghmc`, which reuse that network."""
         return self._scores(self._plain, EPOCHS, ensemble=False)
 
     def mcd(self) -> Scores:
+        """Monte Carlo dropout on the trained plain network."""
         return self._scores(mc_dropout(self._plain, DRAWS), epochs=0)
 
     def de(self) -> Scores:
+        """A deep ensemble of new networks."""
         members = deep_ensembles([self._network() for _ in range(MEMBERS)])
         return self._scores(members, EPOCHS, targets=RepeatTarget(MEMBERS))
 
     def swag(self) -> Scores:
+        """SWAG on a new network, collecting iterates after the plain network's epochs."""
         model = SWAG(self._network(), cycle_start=EPOCHS - 1, cycle_length=1, num_estimators=DRAWS)
         return self._scores(model, EPOCHS + SWAG_EPOCHS)
 
     def sghmc(self) -> Scores:
+        """SGHMC from the trained plain network."""
         start = copy.deepcopy(self._plain).train()  # a warm start, as ours has by default
         model = CheckpointCollector(start, BURN_IN, 1, use_final_model=False)
         return self._scores(model, EPOCHS, optimiser=SGHMC)
@@ -108,6 +115,7 @@ class Peer:
 
 
 def measure(data: Path) -> Measurement:
+    """The peer's time as a multiple of ours, and whether our NLL is as low for every method."""
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     run, flags = fresh_folder("peer"), {"methods": ",".join(METHODS), "tasks": "multiclass"}
     torch.manual_seed(0)

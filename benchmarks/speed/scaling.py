@@ -21,11 +21,13 @@ class TimingMonitor(Monitor):
     started: tuple[float, float] | None = None
 
     def finished(self, job: Job) -> None:
+        """Start the clocks when the first job finishes."""
         self.started = self.started or (time.perf_counter(), time.process_time())
         super().finished(job)
 
 
 def run_empty_jobs(data: Path, count: int) -> dict[str, float]:
+    """Run this many empty fits on Ray, and return the wall time and the driver's CPU time."""
     sweep = planned(data, fresh_folder("scaling"), methods="empty", plugins=[PLUGIN])
     run, store = sweep.run, sweep.store
     fits = (sweep.planner.fit(sweep.tasks[0], "empty", "small", {}, s) for s in range(count))
@@ -42,6 +44,7 @@ def run_empty_jobs(data: Path, count: int) -> dict[str, float]:
 
 
 def measure(data: Path) -> Measurement:
+    """The time of 10,000 jobs as a multiple of the time of 1,000."""
     few, many = (run_empty_jobs(data, count) for count in (1_000, 10_000))
     fast = max(few["ms_a_job"], many["ms_a_job"]) < MOST_MS_A_JOB
     details = {"1,000": few, "10,000": many, "condition_met": fast}

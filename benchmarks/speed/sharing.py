@@ -34,6 +34,7 @@ SMALLER, FLAGS = "image_size=32", {"methods": "all", "tasks": "binary,ood"}
 
 
 def one_trial(config: dict[str, Any], worker_config: WorkerConfig, work: dict[str, bytes]) -> None:
+    """A Tune trial that runs all of one model's jobs, with a store that it shares with no other."""
     own_store = Path(worker_config.store_url, config["fit"], "store")
     runtime = replace(worker_config, store_url=str(own_store)).open(cpus=1)
     for job in pickle.loads(work[config["fit"]]):
@@ -58,6 +59,7 @@ def run_independently(sweep: Sweep, folder: Path) -> None:
 
 
 def mean_test_nll(sweep: Sweep, folder: Path) -> float:
+    """The mean test NLL of the independent binary trials, from their stores under `folder`."""
     values = []
     for trial in sweep.trials:
         if trial.task.name == "binary":
@@ -68,6 +70,7 @@ def mean_test_nll(sweep: Sweep, folder: Path) -> float:
 
 
 def measure(data: Path) -> Measurement:
+    """The independent trials' time as a multiple of the sweep's."""
     run, apart = fresh_folder("shared"), fresh_folder("independent")
     sweep = planned(data, run, SMALLER, **FLAGS)
     ours = sweep_seconds(data, run, SMALLER, **FLAGS)
