@@ -38,12 +38,12 @@ def pretend_cuda(memory=24e9):
 
     `memory` is the size in bytes that the card reports. `torch.cuda.is_available` is unchanged.
     """
-    card, generator = SimpleNamespace(total_memory=memory), torch.Generator
+    card = SimpleNamespace(total_memory=memory)
     with (
-        mock.patch("torch.cuda.get_device_properties", lambda device: card),
-        mock.patch("torch.cuda.is_bf16_supported", lambda **options: False),
+        mock.patch("torch.cuda.get_device_properties", return_value=card),
+        mock.patch("torch.cuda.is_bf16_supported", return_value=False),
         # laplace-torch's Kronecker backend makes a generator on the network's device.
-        mock.patch("curvlinops.kfac.Generator", lambda device: generator()),
+        mock.patch("curvlinops.kfac.Generator", side_effect=lambda device: torch.Generator()),
         _Placement(),
         _Rules() as rules,
     ):

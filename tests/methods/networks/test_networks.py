@@ -1,13 +1,16 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import entr
 from support.known_models import CPU
 from support.planning import plan, run_without_ray
+from support.tiny_fits import BUILT_IN, NEURAL, assert_alike_on_pretend_cuda, fit_once, tiny_fits
 
 from uqsweep.data.errors import InputError
+from uqsweep.methods import Context
 from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.method import run_fit
-from uqsweep.methods.core.registry import create, method_classes
+from uqsweep.methods.core.registry import create
 from uqsweep.methods.networks.architectures import architecture, architecture_names
 from uqsweep.methods.networks.images import randomly_translated
 from uqsweep.methods.networks.network import (
@@ -17,11 +20,9 @@ from uqsweep.methods.networks.network import (
     count_weights,
     traced_weights,
 )
+from uqsweep.methods.neural.sgd import Sgd
 from uqsweep.methods.testing.checks import toy_images
-from uqsweep.methods.testing.local import LocalFits
-from uqsweep.methods.training.loop import one_cycle
-from uqsweep.orchestrator.config.presets import PRESETS
-from uqsweep.orchestrator.config.settings import merge
+from uqsweep.methods.training.loop import batch_norms, one_cycle
 from uqsweep.orchestrator.worker.execution import load_state
 
 
@@ -48,7 +49,13 @@ def test_grey_and_colour_input_is_normalised_by_the_training_images(arch, channe
     images = train.take(torch.arange(10))
     torch.testing.assert_close(network.mean.flatten(), images.mean((0, 2, 3)))
     torch.testing.assert_close(network.deviation.flatten(), images.std((0, 2, 3), correction=0))
+    seen = []
+    network.body.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     assert network(images).shape == (10, 3)
+    deviation, mean = torch.std_mean(seen[0], (0, 2, 3), correction=0)
+    torch.testing.assert_close(
+        (mean, deviation), (0 * mean, torch.ones_like(mean)), atol=1e-4, rtol=0
+    )
 
 
 def test_each_image_is_shifted_on_its_own_by_at_most_the_fraction():
@@ -100,28 +107,59 @@ def test_resnet50_starts_no_steeper_than_resnet18():
     assert deep <= shallow
 
 
-_TINY = {
-    **{name: {"epochs": 1} for name in ("sgd", "gp")},
-    **{name: {"epochs": 1, "samples": 2} for name in ("bbb", "livi")},
-    **{name: {"samples": 2, "prior_precision": 1e4} for name in ("kfl", "dl", "ll", "sl")},
-    **{name: {"samples": 2} for name in ("mcd", "sgld", "psgld", "sghmc")},
-    "swag": {"epochs": 2, "samples": 2},
-}
+LARGER = [
+    pytest.param(arch, marks=pytest.mark.slow)
+    for arch in (*architecture_names(), "timm/test_vit")
+    if arch != "small"
+]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("arch", [*architecture_names(), "timm/test_vit"])
+@pytest.fixture
+def settled_batch_norm(monkeypatch):
+    """One step sets BatchNorm's statistics. Otherwise a deep network's signal fades to nothing."""
+    new_network = Context.new_network
+
+    def settled(context):
+        network = new_network(context)
+        for layer in batch_norms(network):
+            layer.momentum = 1.0
+        return network
+
+    monkeypatch.setattr(Context, "new_network", settled)
+
+
+@pytest.mark.usefixtures("settled_batch_norm")
+@pytest.mark.parametrize("arch", ["small", *LARGER])
 def test_every_method_runs_on_every_architecture(arch):
-    size = 64 if arch == "alexnet" else 32
-    settings = merge(PRESETS["smoke"]["settings"], merge(_TINY, {"kfl": {"max_factor": 600}}))
-    train, unseen = (toy_images(count, count, size, 3) for count in (6, 3))
-    fits = LocalFits(ModelSpec(arch, 3, 3, size), train, unseen, settings)
-    for name, method in method_classes().items():
-        if not method.helper:
-            instance = create(name, settings.get(name, {}))
-            state = run_fit(instance, fits.context(instance))
-            probabilities = predict(state, unseen).probabilities
-            assert probabilities.sum(1) == pytest.approx(np.ones(3)), name
+    fits, rows = tiny_fits(arch), np.array([4, 0])
+    for name in BUILT_IN:
+        state = fit_once(fits, name)
+        found = predict(state, fits.train)
+        assert np.ptp(found.probabilities, axis=0).max() > 1e-6, f"{name} ignores the image"
+        apart = predict(state, fits.train.subset(rows)).probabilities
+        assert apart == pytest.approx(found.probabilities[rows], abs=1e-3), f"{name} sees its batch"
+        if name in NEURAL and not isinstance(state.method, Sgd):
+            # Equal draws would leave only float64's rounding.
+            disagreement = entr(found.probabilities).sum(1) - found.aleatoric
+            assert disagreement.max() > 1e-13, f"{name}'s draws are all alike"
+
+
+@pytest.mark.parametrize("name", ["sgd", "het", "sngp"])
+@pytest.mark.parametrize("arch", ["small", *LARGER])
+def test_the_loss_moves_an_architectures_first_weights(arch, name):
+    fits = tiny_fits(arch)
+    # Neither weight decay nor sngp's bound may be what moves them.
+    unbounded = {"norm_bound": 1e6} if name == "sngp" else {}
+    method = create(name, {"epochs": 1, "weight_decay": 0} | unbounded)
+    context = fits.context(method)
+    torch.manual_seed(context.seed)
+    first, start = next(context.new_network().named_parameters())
+    assert not torch.equal(run_fit(method, context)["weights"][first], start)
+
+
+@pytest.mark.parametrize("arch", LARGER)
+def test_every_neural_method_keeps_cudas_rules_on_every_architecture(arch):
+    assert_alike_on_pretend_cuda(arch)
 
 
 @pytest.mark.parametrize("arch", architecture_names())

@@ -97,6 +97,7 @@ def test_masks_share_what_precedes_dropout_and_that_changes_nothing(
     monkeypatch.setattr(mcd, "split_at_dropout", lambda network, probe: (None, network))
     for draw, whole in zip(draws, mcd_draws(network, problem, 2), strict=True):
         assert torch.equal(outputs_of(draw, images), outputs_of(whole, images))
+    assert not torch.equal(*(outputs_of(draw, images) for draw in draws))
 
 
 def test_a_shared_stage_runs_once_a_batch_for_all_its_draws():
@@ -188,4 +189,4 @@ def test_mswag_draws_from_each_basin_and_never_between_them(fits):
     mixed = [draw.log_probabilities(images) for draw in ensemble.draws(0)]
     apart = [d.log_probabilities(images) for member in ensemble.parents for d in member.draws(0)]
     assert len(mixed) == 6
-    assert all(map(torch.equal, mixed, apart))
+    assert all(torch.equal(*pair) for pair in zip(mixed, apart, strict=True))

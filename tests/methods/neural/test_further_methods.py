@@ -1,12 +1,15 @@
 """Known answers for the methods beyond the study's."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from support.known_models import Regression, as_images
 from torch import nn
 
-from uqsweep.methods import State
+from uqsweep.methods import Draw, State
 from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.diagnostics import split_rhat
 from uqsweep.methods.core.method import run_fit
@@ -83,10 +86,24 @@ def test_bmc_fits_its_weights_on_images_that_neither_train_members_nor_judge_it(
     assert (held_out[:48] == held_out[48:]).all()
     assert np.bincount(train.labels[held_out]).tolist() == [4, 4, 4]
     for parent in create("bmc", {}).parents("small"):
-        assert not held_out[parent.training_rows(train.groups, train.labels.numpy(), 0)].any()
+        rows = parent.training_rows(train.groups, train.labels.numpy(), 0)
+        assert rows.tolist() == np.flatnonzero(~held_out).tolist()
     one, other = (fits_on(train, bmc={"members": 2}) for _ in range(2))
     other.validation = toy_images(30, 9)
     assert one.fitted("bmc")["weights"] == other.fitted("bmc")["weights"]
+
+
+def test_bmc_gives_a_useless_member_little_weight_in_its_predictions():
+    fits = fits_on(toy_images(192, 0), sgd={"epochs": 6, "batch_size": 32})
+    method, good = create("bmc", {"members": 2}), fits.fitted("sgd")
+    guessing = SimpleNamespace(
+        draws=lambda seed: [Draw(lambda images: torch.zeros(len(images), 3).log_softmax(-1))]
+    )
+    state = run_fit(method, replace(fits.context(good.method), parents=[good, guessing]))
+    weight = state["weights"][0]
+    assert weight > 0.8
+    expected = weight * predict(good, fits.validation).probabilities + (1 - weight) / 3
+    assert predict(state, fits.validation).probabilities == pytest.approx(expected)
 
 
 def test_bagging_resamples_whole_groups_differently_for_each_member(monkeypatch):

@@ -53,7 +53,7 @@ def fit_watched(fits, name, **settings):
 @pytest.mark.parametrize("name", DESCENT + POSTERIORS)
 def test_no_training_step_waits_for_the_device(fits, name):
     few, many = (fit_watched(fits, name, batch_size=size)[1].counts for size in (96, 48))
-    assert many["convolution_backward"] == 2 * few["convolution_backward"]
+    assert many["convolution_backward"] == 2 * few["convolution_backward"] > 0
     assert {op: many[op] for op in WAITING} == {op: few[op] for op in WAITING}
 
 

@@ -8,16 +8,12 @@ import pytest
 from support.pictures import write_class_folders
 from support.planning import jobs_of, plan, run_without_ray, runtime_for
 from support.pretend_cuda import CUDA, pretend_cuda
+from support.tiny_fits import BUILT_IN
 
-from uqsweep.methods.core.registry import method_classes
 from uqsweep.orchestrator import api
 from uqsweep.orchestrator.worker.execution import read_arrays, run_job
+from uqsweep.orchestrator.worker.job_storage import JobStorage
 
-BUILT_IN = [
-    name
-    for name, cls in method_classes().items()
-    if cls.__module__.startswith("uqsweep.") and not cls.helper
-]
 # Every kernel passes through Python on the pretend device, so each method takes only a few steps.
 SHORT = [
     *(f"{name}.epochs=2" for name in ("sgd", "het", "sngp", "swag", "bbb", "livi", "gp")),
@@ -36,6 +32,12 @@ def images(tmp_path_factory):
 
 def planned(images, folder):
     return plan(images, folder / "run", *SHORT, methods=BUILT_IN, store=str(folder / "store"))
+
+
+def assert_same_probabilities(job, *sweeps):
+    found, expected = (read_arrays(sweep.store, job.key)["probabilities"] for sweep in sweeps)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert np.ptp(found, axis=0).max() > 1e-4  # equal constants would prove nothing
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +64,7 @@ def test_fit_and_draws_on_the_device_agree_with_the_cpu(on_cpu, on_gpu, method):
     jobs = [job for t in sweep.trials if t.fit.method == method for job in t.predictions]
     assert jobs
     for job in jobs:
-        found, expected = (read_arrays(s.store, job.key)["probabilities"] for s in (sweep, on_cpu))
-        np.testing.assert_allclose(found, expected, atol=1e-5)
-        assert np.ptp(found, axis=0).max() > 1e-4  # equal constants would prove nothing
+        assert_same_probabilities(job, sweep, on_cpu)
         assert job.fit.classical or kernels[job.key]["convolution"]
 
 
@@ -74,7 +74,34 @@ def test_a_model_from_the_device_predicts_alike_on_it_and_on_the_cpu(
 ):
     run, files = on_gpu[0].run, sorted(images.rglob("*-000.png"))
     api.export(run.path, tmp_path, method=method, arch="small", include_training_data=True)
-    with pretend_cuda() as gpu, mock.patch("torch.cuda.is_available", lambda: True):
+    with pretend_cuda() as gpu, mock.patch("torch.cuda.is_available", return_value=True):
         found = api.predict(tmp_path, files)
     assert gpu.kernels["convolution"]
     np.testing.assert_allclose(found[COLUMNS], api.predict(tmp_path, files)[COLUMNS], atol=1e-5)
+
+
+class Interrupted(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    "method", ["sgd", "sngp", "swag", "psgld", "sghmc", "bbb", "livi", "hmc", "dl"]
+)
+def test_a_fit_resumes_on_the_device_from_a_checkpoint(on_cpu, images, tmp_path, method):
+    """A checkpoint is loaded onto the CPU, so all that it holds must be moved back."""
+    sweep, save = planned(images, tmp_path), JobStorage.save_checkpoint
+    trial = next(trial for trial in sweep.trials if trial.fit.method == method)
+    runtime = replace(runtime_for(sweep, checkpoint_seconds=0), device=CUDA)
+
+    def save_and_stop(storage, checkpoint):
+        save(storage, checkpoint)
+        raise Interrupted
+
+    with pretend_cuda():
+        for job in trial.jobs.values():
+            if job.key == trial.fit.key:
+                stopping = mock.patch.object(JobStorage, "save_checkpoint", save_and_stop)
+                with stopping, pytest.raises(Interrupted):
+                    run_job(job, runtime)
+            run_job(job, runtime)
+    assert_same_probabilities(trial.held_out, sweep, on_cpu)

@@ -1,0 +1,63 @@
+"""The shortest fit of each method, on any architecture and device."""
+
+import numpy as np
+import torch
+
+from support.pretend_cuda import CUDA, pretend_cuda
+from uqsweep.methods.core.averaging import predict
+from uqsweep.methods.core.method import run_fit
+from uqsweep.methods.core.registry import create, method_classes
+from uqsweep.methods.networks.network import ModelSpec
+from uqsweep.methods.testing.checks import toy_images
+from uqsweep.methods.testing.local import LocalFits
+
+BUILT_IN = [
+    name
+    for name, cls in method_classes().items()
+    if cls.__module__.startswith("uqsweep.") and not cls.helper
+]
+NEURAL = [name for name in BUILT_IN if not method_classes()[name].classical]
+_LAPLACE = {"samples": 2, "prior_precision": 1e4}
+_TINY = {
+    **{name: {"epochs": 1} for name in ("sgd", "het", "sngp")},
+    **{name: {"epochs": 1, "samples": 2} for name in ("bbb", "livi", "gp")},
+    **{name: {"samples": 2, "burn_in": 1, "cycle": 1} for name in ("sgld", "psgld", "sghmc")},
+    **{name: {"members": 2} for name in ("de", "mswag", "bagging", "bmc")},
+    **{name: {"leaf_size": 1} for name in ("dt", "rf")},
+    "mcd": {"samples": 2},
+    "swag": {"epochs": 2, "samples": 2},
+    "hmc": {"chains": 2, "warm_up": 2, "samples": 2, "steps": 2},
+    "dl": _LAPLACE,
+    "lll": _LAPLACE,
+    "kfl": _LAPLACE | {"max_factor": 600},
+    "ll": _LAPLACE | {"rank": 4, "passes": 1},
+    "sl": _LAPLACE | {"size": 30},
+    "knn": {"neighbours": 1},
+}
+
+
+def tiny_fits(arch, device="cpu"):
+    """Fits on nine colour images. Make those for `CUDA` inside `pretend_cuda`."""
+    size, device = 64 if arch == "alexnet" else 32, torch.device(device)
+    train, validation = (toy_images(count, count, size, 3).to(device) for count in (9, 3))
+    return LocalFits(ModelSpec(arch, 3, 3, size), train, validation, _TINY, device=device)
+
+
+def fit_once(fits, name):
+    """Unlike `fits.fitted`, it keeps only the parents, so that large networks fit in memory."""
+    method = create(name, fits.settings.get(name, {}))
+    return run_fit(method, fits.context(method))
+
+
+def assert_alike_on_pretend_cuda(arch, names=NEURAL):
+    """Fit and predict with these methods under CUDA's rules, and compare with the CPU."""
+
+    def predictions(device):
+        fits = tiny_fits(arch, device)
+        return [predict(fit_once(fits, name), fits.validation).probabilities for name in names]
+
+    with pretend_cuda() as gpu:
+        found = predictions(CUDA)
+    assert gpu.kernels
+    for name, on_gpu, on_cpu in zip(names, found, predictions("cpu"), strict=True):
+        np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-4, err_msg=name)
