@@ -19,12 +19,17 @@ AnyPath = str | Path
 
 
 def results(run: AnyPath) -> pd.DataFrame:
-    """The rows of `results.csv`."""
+    """The rows of the run's `results.csv`: one for each trial, test set and threshold."""
     return results_table(RunFolder.existing(Path(run)).index)
 
 
 def compare(run: AnyPath, priority: str = "accuracy", *, task: str | None = None) -> pd.DataFrame:
-    """Each method's test figure, interval and verdict against the leader, who comes first."""
+    """Each method's test metric, 95% interval and verdict against the leader, who comes first.
+
+    `priority` is "accuracy", "calibration" or "unseen". The leader is chosen on validation images.
+    Verdicts are Holm-corrected at 5%, and "tied" means not told apart. With one seed, neither
+    intervals nor verdicts cover training variance.
+    """
     evidence = recommendation.evidence_for(RunFolder.existing(Path(run)), priority, task)
     metric = recommendation.PRIORITIES[priority]
     among = evidence.records if metric == "nll" else evidence.unscaled
@@ -45,11 +50,15 @@ def recommend(
     max_train_seconds: float | None = None,
     max_predict_ms: float | None = None,
 ) -> pd.DataFrame:
-    """One row: the method to use, its test figures and costs, and the reason."""
+    """One row: the method to use, its test metrics and costs, and the reason.
+
+    It is the cheapest method within the limits that is within one standard error of the best, on
+    validation images. `priority` is as in `compare`.
+    """
     evidence = recommendation.evidence_for(RunFolder.existing(Path(run)), priority, task)
     found = recommendation.recommend(evidence, priority, max_train_seconds, max_predict_ms)
     record = evidence.records[found.choice]
-    figures = {
+    metrics = {
         m: evidence.estimate(found.choice, m).value for m in HIGHER_IS_BETTER if evidence.has(m)
     }
     costs = {"fit_seconds": record.detail("fit_seconds"), "predict_ms": record.predict_ms}
@@ -58,7 +67,7 @@ def recommend(
             {
                 "task": evidence.task,
                 **found.choice._asdict(),
-                **figures,
+                **metrics,
                 **costs,
                 "reason": str(found),
             }
@@ -81,7 +90,13 @@ def export(
     target_error: float = 0.05,
     include_training_data: bool = False,
 ) -> Path:
-    """Write a trial's model, by default the recommended one. Returns the path of its card."""
+    """Write a trial's model, by default the recommended one. Returns the path of its card.
+
+    `method`, `arch`, `variant`, `task` and `seed` narrow the choice, and `calibrated` applies the
+    temperature. Conformal sets aim at `coverage`, within each class if `per_class`, and referral
+    aims at an error rate of `target_error`; both assume that new images are like the calibration
+    images. A model that holds features of the training images needs `include_training_data`.
+    """
     folder, promises = RunFolder.existing(Path(run)), Promises(coverage, per_class, target_error)
     evidence = recommendation.evidence_for(folder, "accuracy", task)
     wanted = {"method": method, "arch": arch, "variant": variant}

@@ -12,10 +12,11 @@ from uqsweep.data.errors import InputError
 
 @contextmanager
 def exit_statuses() -> Iterator[None]:
+    """Turn bad input into one message and exit status 2, and an interruption into status 130."""
     # A scheduler's stop signal should end Ray as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a terminal may lack a class name's letters
+        sys.stdout.reconfigure(errors="replace")  # a terminal may be unable to encode a class name
     try:
         yield
     except KeyboardInterrupt:

@@ -9,6 +9,7 @@ import numpy as np
 
 from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence
 from uqsweep.orchestrator.comparison.statistics import Bootstrap, Estimate
+from uqsweep.orchestrator.scoring.decisions import BINARY_THRESHOLD
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 
 
@@ -79,14 +80,12 @@ def comparisons(runs: Path) -> Iterator[Comparison]:
 
 
 def _on_unseen_classes(ood: Evidence) -> Iterator[Comparison]:
-    groups = ood.run.groups().query("test_set == 'test'").set_index("image")["group"]
-
     def covid_probabilities(
         candidate: Candidate, classes: list[str]
     ) -> tuple[np.ndarray, Bootstrap]:
-        tables = [ood.run.predictions(trial) for trial in ood.records[candidate].trials]
+        tables = [ood.paired.table(trial) for trial in ood.records[candidate].trials]
         tables = [t[(t["split"] == "test") & t["label"].isin(classes)] for t in tables]
-        bootstrap = Bootstrap(groups[tables[0]["image"]].to_numpy())
+        bootstrap = Bootstrap(ood.paired.images.loc[tables[0]["image"], "group"].to_numpy())
         return np.array([table["p:COVID"] for table in tables]), bootstrap
 
     def mean_of(values: np.ndarray, bootstrap: Bootstrap) -> Estimate:
@@ -95,12 +94,12 @@ def _on_unseen_classes(ood: Evidence) -> Iterator[Comparison]:
     unseen = ["Lung_Opacity", "Viral Pneumonia"]
     p, bootstrap = covid_probabilities(on("sgd"), unseen)
     confidence = np.maximum(p, 1 - p)
-    # Halfway from a coin's confidence to certainty.
+    # 75% is halfway between a guess (50%) and certainty.
     yield Comparison(
         7, "sgd's confidence on unseen over 75%", mean_of(confidence - 0.75, bootstrap)
     )
     p, viral = covid_probabilities(on("sgd"), ["Viral Pneumonia"])
-    found = mean_of((p >= 0.5) - 0.5, viral)
+    found = mean_of((p >= BINARY_THRESHOLD) - 0.5, viral)
     yield Comparison(7, "viral pneumonia that sgd calls COVID over 50%", found)
     for cautious in (on("kfl"), on("gp", "pixels")):
         p = covid_probabilities(cautious, unseen)[0]

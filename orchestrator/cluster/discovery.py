@@ -23,7 +23,7 @@ def launched_cluster(folder: Path) -> Path | None:
 
 
 def _has_traces(config: dict[str, Any]) -> bool:
-    # `ray up` caches the config in the temporary folder; its SSH key also outlives a reboot.
+    # `ray up` leaves an SSH key, and a copy of the config in the temporary folder until a reboot.
     key = config["provider"].get("key_pair", {}).get("key_name")
     if key and any(Path("~/.ssh").expanduser().glob(f"{key}*.pem")):
         return True

@@ -1,4 +1,7 @@
-"""The Ray job that runs a sweep on a cluster's head. Its argument is where the request waits."""
+"""The Ray job that runs a sweep on a cluster's head.
+
+Its argument is the staged folder's location.
+"""
 
 import json
 import os
@@ -20,10 +23,14 @@ from uqsweep.orchestrator.scheduling.offline import lift_dead_proxy
 from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.sweep.run import Sweep
 
-_PUBLISH_SECONDS = 30.0
+_PUBLISH_SECONDS = 30.0  # between uploads of the run folder to the store
 
 
 def drive(exchange: str) -> int:
+    """Run the sweep that is staged at `exchange`, a folder or store URL.
+
+    Returns the exit status.
+    """
     lift_dead_proxy()
     os.environ.setdefault("UQSWEEP_STORE", str(Path.home() / "uqsweep-store"))
     with _local_folder(exchange) as folder:
@@ -44,7 +51,7 @@ def drive(exchange: str) -> int:
         try:
             return 0 if sweep.execute(address="auto") else 1
         finally:
-            (sweep.run.path / ".decoded").unlink(missing_ok=True)  # a path on this machine
+            (sweep.run.path / ".decoded").unlink(missing_ok=True)  # it names a folder on the head
 
 
 @contextmanager
@@ -58,7 +65,7 @@ def _local_folder(exchange: str) -> Iterator[Path]:
 
         def publish_regularly() -> None:
             while not done.wait(_PUBLISH_SECONDS):
-                with suppress(OSError):  # a file that was just replaced comes with the next round
+                with suppress(OSError):  # a file replaced meanwhile is uploaded next time
                     upload_folder(folder / "run", store, "run")
 
         for subfolder in ("request", "run"):

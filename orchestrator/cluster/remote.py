@@ -15,14 +15,19 @@ from uqsweep.orchestrator.storage.files import write_atomically
 from uqsweep.orchestrator.terminal import say
 
 MARKER_FILE = ".cluster.json"
-_POLL_SECONDS, _FETCH_SECONDS, _PATIENCE_SECONDS = 3.0, 60.0, 120.0
+_POLL_SECONDS = 3.0  # between reads of the job's output
+_FETCH_SECONDS = 60.0  # between downloads of the results so far
+_PATIENCE_SECONDS = 120.0  # how long the head may be unreachable before we give up
 _RAYS_OWN_LINE = re.compile(r"\d{4}-\d\d-\d\d .*\sINFO |Running entrypoint for job")
 
 
 class Remote(BaseModel):
-    """Kept in the run folder, so that `status`, `stop` and `export` find the cluster later."""
+    """Which cluster and job a run belongs to.
 
-    cluster: str = ""  # the path of a launcher config, or else
+    It is saved in the run folder, so that `status`, `stop` and `export` find the cluster later.
+    """
+
+    cluster: str = ""  # the path of a launcher config; if empty, `address` and `store` are used
     address: str = ""
     store: str = ""
     job: str = ""  # empty once its results are back
@@ -30,11 +35,13 @@ class Remote(BaseModel):
 
     @classmethod
     def of(cls, run: Path) -> "Remote | None":
+        """What this run folder has saved, or None if it never went to a cluster."""
         file = run / MARKER_FILE
         return cls.model_validate_json(file.read_bytes()) if file.is_file() else None
 
     @property
     def head(self) -> Head:
+        """The way to reach this cluster's head."""
         return (
             LauncherHead(Path(self.cluster))
             if self.cluster
@@ -47,11 +54,14 @@ class Remote(BaseModel):
         )
 
     def submit(self, run: Path, request: str, stage: Callable[[Path], None]) -> None:
-        """`stage` fills the folder that is uploaded."""
+        """Start a new job.
+
+        `stage` fills the folder to upload, and `request` hashes the settings.
+        """
         with tempfile.TemporaryDirectory() as folder:
             stage(Path(folder))
             self.job, self.request = f"uqsweep-{uuid.uuid4().hex[:12]}", request
-            # Written first: a job that nothing remembers could not be stopped.
+            # Save the job's name first, so that it can be stopped even if submitting is cut off.
             self._save(run)
             self.head.submit(self.job, Path(folder))
 
@@ -95,6 +105,7 @@ class Remote(BaseModel):
         return not ended
 
     def stop(self, run: Path) -> None:
+        """Stop the job, wait until it has ended, and fetch its results."""
         self.head.call("stop", self.job)
         while self.refresh(run):
             time.sleep(1)

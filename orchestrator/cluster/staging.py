@@ -21,7 +21,10 @@ _RUN_CONTENT = (
 def stage(
     folder: Path, settings: Settings, inputs: Inputs | None, run: Path, secrets: dict[str, str]
 ) -> None:
-    """Only files that are named here are copied: never the current folder or the user's own."""
+    """Fill `folder` with the code, the request and the run's results so far.
+
+    Only files named in this module are copied, so nothing else of the user's reaches the cluster.
+    """
     for package in (uqsweep.data, uqsweep.methods, uqsweep.orchestrator):
         source = Path(package.__path__[0])
         files = [file for file in source.rglob("*") if file.suffix in _SOURCE_SUFFIXES]

@@ -3,10 +3,11 @@
 import pandas as pd
 
 from uqsweep.orchestrator.planning.trial_id import is_scaled
+from uqsweep.orchestrator.scoring.decisions import BINARY_THRESHOLD
 from uqsweep.orchestrator.storage.results_csv import COLUMNS, METRICS
 
 CANDIDATE = ["method", "variant", "arch"]
-PIXELS = "pixels"
+PIXELS = "pixels"  # as in methods.networks.architectures, which would import torch
 _AVERAGED = [
     *METRICS,
     *(column for column in COLUMNS if column.startswith("validation_")),
@@ -48,16 +49,18 @@ def study_rows(rows: pd.DataFrame, network: str) -> pd.DataFrame:
 
 
 def networks_in(rows: pd.DataFrame) -> list[str]:
+    """The architectures in these rows, or only `pixels` if they have no network."""
     return sorted(set(rows["arch"]) - {PIXELS}) or [PIXELS]
 
 
 def unscaled(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows without temperature scaling."""
     return rows[~rows["variant"].map(is_scaled).astype(bool)]
 
 
 def at_usual_threshold(rows: pd.DataFrame) -> pd.DataFrame:
     """Of a binary task's rows, those at the threshold nearest 0.5."""
-    distance = (rows["threshold"] - 0.5).abs()
+    distance = (rows["threshold"] - BINARY_THRESHOLD).abs()
     return (
         rows
         if distance.isna().all()

@@ -1,4 +1,4 @@
-"""All that a run's predictions say about each candidate in one task."""
+"""The metrics of every candidate in one task, with intervals and paired comparisons."""
 
 import math
 from collections import defaultdict
@@ -30,20 +30,25 @@ HIGHER_IS_BETTER = {"accuracy": 1, "ood_auroc": 1, "nll": -1, "ece": -1}
 
 
 class Candidate(NamedTuple):
+    """What a user can choose: a method with its variant and architecture, over all seeds."""
+
     method: str
     variant: str
     arch: str
 
     @property
     def is_scaled(self) -> bool:
+        """Whether temperature scaling is applied."""
         return is_scaled(self.variant)
 
     @property
     def scaled(self) -> "Candidate":
+        """The same candidate with temperature scaling."""
         return self._replace(variant=scaled_variant(unscaled_variant(self.variant)))
 
     @property
     def unscaled(self) -> "Candidate":
+        """The same candidate without temperature scaling."""
         return self._replace(variant=unscaled_variant(self.variant))
 
     def __str__(self) -> str:
@@ -53,25 +58,35 @@ class Candidate(NamedTuple):
 
 @dataclass
 class CandidateResults:
-    """One candidate's finished seeds."""
+    """One candidate's finished trials, one for each seed, and their metrics."""
 
     trials: list[TrialResult]
     replicates: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)  # by split, metric
-    means: dict[str, float] = field(default_factory=dict)  # means over the seeds
+    means: dict[str, float] = field(
+        default_factory=dict
+    )  # of `uncertainty_metrics`, over the seeds
 
     def detail(self, name: str) -> float:
+        """The mean over seeds of one of the trials' details, such as `fit_seconds`."""
         return float(np.mean([trial.details[name] for trial in self.trials]))
 
     @property
     def predict_ms(self) -> float:
+        """Milliseconds to predict one image."""
         return 1000 * self.detail("predict_seconds") / self.detail("predicted_images")
 
     @property
     def seconds(self) -> float:
+        """The cost of one trial: seconds to train and predict."""
         return self.detail("fit_seconds") + self.detail("predict_seconds")
 
 
 class Evidence:
+    """Every finished candidate of one task and test set, scored on shared bootstrap resamples.
+
+    Predictions are paired by image. Trials whose images differ raise an `InputError`.
+    """
+
     def __init__(self, run: RunFolder, task: str, test_set: str = "test") -> None:
         self.run, self.task, self.test_set = run, task, test_set
         trials, self._failed = defaultdict(list), set()
@@ -104,16 +119,24 @@ class Evidence:
 
     @property
     def unscaled(self) -> list[Candidate]:
+        """The candidates without temperature scaling."""
         return [candidate for candidate in self.records if not candidate.is_scaled]
 
     def has(self, metric: str, split: str = "test") -> bool:
+        """Whether this split's images allow the metric; `ood_auroc` needs unseen classes."""
         return any((split, metric) in record.replicates for record in self.records.values())
 
     def estimate(self, candidate: Candidate, metric: str, split: str = "test") -> Estimate:
+        """The candidate's metric as a mean over its seeds, with its uncertainty."""
         replicates = self.records[candidate].replicates[split, metric]
         return Estimate.of(replicates, self._bootstraps[split, metric == "ood_auroc"].groups)
 
     def interval(self, candidate: Candidate, metric: str) -> tuple[float, float, float]:
+        """The test metric and the ends of its approximate 95% interval, within the metric's range.
+
+        See `Estimate` for the assumptions. Each interval stands alone, with no correction for how
+        many are shown. That of the ECE does not allow for the ECE's upward bias.
+        """
         found = self.estimate(candidate, metric)
         if metric == "accuracy":
             return found.value, *proportion_interval(found)
@@ -122,7 +145,11 @@ class Evidence:
         return found.value, max(low, 0.0), min(high, top)
 
     def difference(self, a: Candidate, b: Candidate, metric: str, split: str = "test") -> Estimate:
-        """a minus b, on the same images and, where they have some in common, the same seeds."""
+        """The metric of `a` minus that of `b`, paired by image and by seed.
+
+        Only seeds that both have are used. If they share none, their means are subtracted, and the
+        result does not cover training variance.
+        """
         first, second = (
             dict(zip((t.id.seed for t in r.trials), r.replicates[split, metric], strict=True))
             for r in (self.records[a], self.records[b])
@@ -133,7 +160,10 @@ class Evidence:
         return Estimate.of(np.array(paired or unpaired), groups)
 
     def ranked(self, metric: str, among: Iterable[Candidate] | None = None) -> list[Candidate]:
-        """Best first, on validation images. One that failed on some seeds comes after the rest."""
+        """Candidates from best to worst on validation images, the cheaper first in a tie.
+
+        One that failed on some seed comes after all that did not.
+        """
 
         def standing(candidate: Candidate) -> tuple[bool, float, float]:
             record = self.records[candidate]
@@ -143,10 +173,17 @@ class Evidence:
         return sorted(self.records if among is None else among, key=standing)
 
     def is_reliable(self, candidate: Candidate) -> bool:
+        """Whether none of the candidate's seeds failed or was skipped."""
         return candidate not in self._failed
 
     def verdicts(self, metric: str, among: Iterable[Candidate]) -> dict[Candidate, str]:
-        """Each against the leader on test images. Choosing the leader there would invent wins."""
+        """Call each candidate "leader", "better", "worse" or "tied" with the leader on test images.
+
+        The leader is chosen on validation images, since choosing it on test images would bias the
+        tests. With Holm's correction, the chance of any false "better" or "worse" in one call is
+        about `LEVEL` at most, under the assumptions of `Estimate`. "Tied" means not told apart, and
+        is no evidence of being equal.
+        """
         leader, *others = self.ranked(metric, among)
         differences = [self.difference(other, leader, metric) for other in others]
         adjusted = holm(np.array([difference.p_value for difference in differences]))
@@ -157,7 +194,7 @@ class Evidence:
         return verdicts
 
     def pooled(self, candidate: Candidate) -> Scored:
-        """The test predictions of all its seeds, one after another."""
+        """The test predictions of all its seeds, one after another, each in `paired`'s order."""
         seeds = [self.paired.read(t).in_split("test") for t in self.records[candidate].trials]
         return Scored(*map(np.concatenate, zip(*seeds, strict=True)))
 

@@ -9,17 +9,20 @@ from uqsweep.orchestrator.comparison.evidence import Candidate, CandidateResults
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.terminal import duration_text
 
+# The metric that judges each priority.
 PRIORITIES = {"accuracy": "accuracy", "calibration": "nll", "unseen": "ood_auroc"}
 METRIC_NAMES = {"accuracy": "accuracy", "nll": "NLL", "ece": "ECE", "ood_auroc": "AUROC"}
 
 
 @dataclass(frozen=True)
 class Recommendation:
+    """The candidate to use, and the best on validation images. Its text explains the choice."""
+
     evidence: Evidence
     metric: str
     choice: Candidate
     leader: Candidate
-    tied: int  # with the leader, itself included
+    tied: int  # how many candidates are within one standard error of the leader, itself included
 
     def __str__(self) -> str:
         evidence, record = self.evidence, self.evidence.records[self.choice]
@@ -56,8 +59,14 @@ def recommend(
     max_predict_ms: float | None = None,
     among: list[Candidate] | None = None,
 ) -> Recommendation:
+    """The cheapest candidate within the limits and within one standard error of the leader.
+
+    Both the leader and the paired standard error come from validation images, so the choice does
+    not bias its test metrics. This is a rule of thumb: it does not guarantee that the choice is as
+    good as the best.
+    """
     metric, records = PRIORITIES[priority], evidence.records
-    # A temperature changes no decision, so it only competes on calibration.
+    # A temperature changes no predicted class, so scaled variants compete only on NLL.
     candidates = among or (list(records) if metric == "nll" else evidence.unscaled)
     allowed = [
         candidate
@@ -73,7 +82,7 @@ def recommend(
             f"predicts in {predict:.3g} ms an image. Raise a limit."
         )
     leader, *others = evidence.ranked(metric, allowed)
-    # A significance test would call far worse methods ties whenever there are few images.
+    # One standard error, because with few images a significance test would tie far worse methods.
     tied = [leader] + [
         other
         for other in filter(evidence.is_reliable, others)
@@ -85,6 +94,11 @@ def recommend(
 
 
 def evidence_for(run: RunFolder, priority: str, task: str | None) -> Evidence:
+    """The evidence that judges `priority`, or an `InputError` if the run cannot judge it.
+
+    Without a `task` it is multiclass, or binary if no multiclass trial has finished. The priority
+    "unseen" always uses the ood task.
+    """
     if priority not in PRIORITIES:
         raise unknown("priority", priority, PRIORITIES)
     finished = {trial.id.task for trial in run.index.finished}
@@ -101,6 +115,7 @@ def evidence_for(run: RunFolder, priority: str, task: str | None) -> Evidence:
 
 
 def interval_text(evidence: Evidence, candidate: Candidate, metric: str) -> str:
+    """A test metric and its 95% interval as text, such as "0.840 [0.804, 0.876]"."""
     value, low, high = evidence.interval(candidate, metric)
     return f"{value:.3f}" + ("" if math.isnan(low + high) else f" [{low:.3f}, {high:.3f}]")
 

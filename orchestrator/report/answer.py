@@ -10,10 +10,11 @@ from uqsweep.orchestrator.comparison.recommendation import METRIC_NAMES, interva
 from uqsweep.orchestrator.comparison.statistics import LEVEL, holm
 from uqsweep.orchestrator.scoring.uncertainty import REFERRED
 
-Question = tuple[str, Candidate, Candidate, str]  # its words, challenger, rival, metric
+Question = tuple[str, Candidate, Candidate, str]  # the question's text, challenger, rival, metric
 
 
 def answers(by_task: Mapping[str, Evidence]) -> Iterator[tuple[str, str]]:
+    """The questions that this run can answer, each with its answer in words."""
     if main := by_task.get("multiclass") or by_task.get("binary"):
         recommendation = recommend(main)
         yield "Which method?", str(recommendation)

@@ -19,6 +19,7 @@ from uqsweep.orchestrator.comparison.aggregation import PIXELS, at_usual_thresho
 from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence
 from uqsweep.orchestrator.comparison.recommendation import recommend
 from uqsweep.orchestrator.scoring import metrics
+from uqsweep.orchestrator.scoring.predicted import Scored
 
 # Okabe and Ito's colours, which stay distinct to colour-blind readers.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -32,11 +33,14 @@ STYLE: Any = {
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a class name may hold dollar signs
 }
-_WIDTH, _MOST_BARS, _MOST_LABELLED_CLASSES = 10, 40, 12
+_WIDTH = 10  # inches
+_MOST_BARS, _MOST_LABELLED_CLASSES = 40, 12  # more would be too small to read
 
 
 @dataclass(frozen=True)
 class Chart:
+    """A rendered chart. `name` is the stem of its files in the run's `figures/` folder."""
+
     name: str
     caption: str
     png: bytes
@@ -44,16 +48,17 @@ class Chart:
 
     @classmethod
     def of(cls, name: str, caption: str, figure: Figure) -> "Chart":
+        """Render a matplotlib figure as PNG and PDF."""
         png, pdf = io.BytesIO(), io.BytesIO()
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # missing glyphs
             figure.savefig(png, format="png", dpi=130)
-            figure.set_layout_engine("none")  # which took most of the time, and is done
+            figure.set_layout_engine("none")  # the PDF reuses the layout, which is slow to compute
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return cls(name, caption, png.getvalue(), pdf.getvalue())
 
 
 def featured(evidence: Evidence) -> list[Candidate]:
-    """The recommended, the leaders and the baselines, all chosen on validation images."""
+    """The candidates to draw: the recommended one, the validation leaders and the baselines."""
     if evidence.task == "ood":
         ranked = evidence.ranked("ood_auroc", evidence.unscaled)
         return list(dict.fromkeys([*ranked[:2], *[c for c in ranked if c.method == "sgd"][:1]]))
@@ -69,6 +74,7 @@ def featured(evidence: Evidence) -> list[Candidate]:
 
 
 def task_charts(evidence: Evidence, floors: list[Floor], results: pd.DataFrame) -> Iterator[Chart]:
+    """One task's charts. `floors` are accuracies reached without a model, drawn for reference."""
     shown = {candidate: evidence.pooled(candidate) for candidate in featured(evidence)}
     if evidence.task == "ood":
         yield Chart.of("ood-entropy", "Predictive entropy on test images.", _entropies(shown))
@@ -89,12 +95,15 @@ def task_charts(evidence: Evidence, floors: list[Floor], results: pd.DataFrame) 
         "risk": ("The error rate left when the least confident images are referred.", _risk(shown)),
         "confusion": (
             "True classes in rows, predictions in columns, as a share of the row.",
-            _confusion(dict(list(shown.items())[:3]), evidence.classes),
+            _confusion(dict(list(shown.items())[:3]), evidence.classes, evidence.threshold),
         ),
     }
     rows = at_usual_threshold(results[results["task"] == evidence.task])
     if rows["test_set"].str.startswith(tuple(STRENGTHS)).any():
-        charts["shift"] = "Test images corrupted at rising strength.", _shifts(rows, list(shown))
+        charts["shift"] = (
+            "Test images corrupted at rising strength.",
+            _corruptions(rows, list(shown)),
+        )
     for name, (caption, figure) in charts.items():
         yield Chart.of(f"{evidence.task}-{name}", caption, figure)
 
@@ -120,7 +129,7 @@ def _kinds(
 
 def _ranking(evidence: Evidence, floors: list[Floor]) -> Figure:
     ranked = evidence.ranked("accuracy", evidence.unscaled)
-    if len(ranked) > _MOST_BARS:  # each method on its best network, and on pixels
+    if len(ranked) > _MOST_BARS:  # keep only each method's best network, and its pixels entry
         best = {(c.method, c.arch == PIXELS): c for c in reversed(ranked)}
         ranked = [c for c in ranked if c in best.values()][:_MOST_BARS]
     figure, (axes,) = _grid(1, 1, 1.4 + 0.17 * len(ranked))
@@ -181,12 +190,12 @@ def pareto_front(quality: np.ndarray) -> np.ndarray:
     return np.flatnonzero(quality > np.maximum.accumulate(np.r_[-math.inf, quality[:-1]]))
 
 
-def _reliability(shown: dict[Candidate, Any]) -> Figure:
+def _reliability(shown: dict[Candidate, Scored]) -> Figure:
     figure, panels = _grid(1, len(shown), 2.7, sharey=True)
     for axes, colour, (candidate, (probabilities, labels)) in zip(
         panels, _COLOURS, shown.items(), strict=False
     ):
-        confidence, correct = probabilities.max(1), probabilities.argmax(1) == labels
+        confidence, correct = metrics.top_class(probabilities, labels)
         bins = pd.DataFrame({"x": confidence, "y": correct}).groupby(
             metrics.confidence_bins(confidence)
         )
@@ -205,23 +214,25 @@ def _reliability(shown: dict[Candidate, Any]) -> Figure:
     return figure
 
 
-def _risk(shown: dict[Candidate, Any]) -> Figure:
+def _risk(shown: dict[Candidate, Scored]) -> Figure:
     figure, (axes,) = _grid(1, 1, 3)
-    for candidate, (probabilities, labels) in shown.items():
-        risk = metrics.risk_curve(probabilities.max(1), probabilities.argmax(1) == labels)
+    for candidate, scored in shown.items():
+        risk = metrics.risk_curve(*metrics.top_class(*scored))
         coverage = np.arange(1, len(risk) + 1) / len(risk)
-        steady = coverage >= 0.05  # among the first few images, one error is a spike
+        steady = coverage >= 0.05  # with fewer images, a single error dominates the curve
         axes.plot(coverage[steady], risk[steady], label=str(candidate))
     axes.set(xlabel="coverage: share of images kept", ylabel="risk: error rate", xlim=(0.05, 1))
     figure.legend(loc="outside right upper")
     return figure
 
 
-def _confusion(shown: dict[Candidate, Any], classes: list[str]) -> Figure:
+def _confusion(
+    shown: dict[Candidate, Scored], classes: list[str], threshold: float | None
+) -> Figure:
     figure, panels = _grid(1, len(shown), 3.4, sharey=True)
     names = [name if len(name) <= 18 else f"{name[:17]}…" for name in classes]
-    for axes, (candidate, (probabilities, labels)) in zip(panels, shown.items(), strict=True):
-        counts = metrics.confusion_matrix(labels, probabilities.argmax(1), len(classes))
+    for axes, (candidate, scored) in zip(panels, shown.items(), strict=True):
+        counts = scored.confusion(threshold)
         shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         axes.set_title(str(candidate))
@@ -237,7 +248,7 @@ def _confusion(shown: dict[Candidate, Any], classes: list[str]) -> Figure:
     return figure
 
 
-def _entropies(shown: dict[Candidate, Any]) -> Figure:
+def _entropies(shown: dict[Candidate, Scored]) -> Figure:
     figure, panels = _grid(1, len(shown), 2.8, sharey=True)
     edges = np.linspace(0, math.log(2) + 1e-9, 21)
     for axes, (candidate, (probabilities, labels)) in zip(panels, shown.items(), strict=True):
@@ -250,7 +261,7 @@ def _entropies(shown: dict[Candidate, Any]) -> Figure:
     return figure
 
 
-def _shifts(rows: pd.DataFrame, candidates: list[Candidate]) -> Figure:
+def _corruptions(rows: pd.DataFrame, candidates: list[Candidate]) -> Figure:
     figure, panels = _grid(2, len(STRENGTHS), 4.6, sharex=True, sharey="row")
     means = rows.groupby([*Candidate._fields, "test_set"])[["accuracy", "ece"]].mean()
     for axes, (metric, kind) in zip(

@@ -22,6 +22,7 @@ _VERDICTS = (
 
 
 def accuracy_table(evidence: Evidence, floors: list[Floor]) -> Table:
+    """Each candidate's test accuracy, verdict against the leader and costs, above the floors."""
     verdicts = evidence.verdicts("accuracy", evidence.unscaled)
     columns: dict[str, Column] = {
         "accuracy": lambda c: interval_text(evidence, c, "accuracy"),
@@ -36,6 +37,7 @@ def accuracy_table(evidence: Evidence, floors: list[Floor]) -> Table:
 
 
 def calibration_table(evidence: Evidence) -> Table:
+    """NLL, ECE and mean confidences, with and without temperature scaling."""
     verdicts = evidence.verdicts("nll", evidence.records)
     columns: dict[str, Column] = {
         "NLL": lambda c: interval_text(evidence, c, "nll"),
@@ -54,6 +56,7 @@ def calibration_table(evidence: Evidence) -> Table:
 
 
 def uncertainty_table(evidence: Evidence) -> Table:
+    """Entropies, confident misses, and the results of referral and conformal sets."""
     columns = {
         "aleatoric": _mean_column(evidence, "aleatoric"),
         "epistemic": _mean_column(evidence, "epistemic"),
@@ -79,6 +82,7 @@ def uncertainty_table(evidence: Evidence) -> Table:
 
 
 def class_table(evidence: Evidence) -> Table:
+    """Sensitivity, specificity and confident misses in each class, as means over seeds."""
     rows = []
     for candidate in evidence.ranked("accuracy", evidence.unscaled):
         pooled = evidence.pooled(candidate)
@@ -98,6 +102,7 @@ def class_table(evidence: Evidence) -> Table:
 
 
 def ood_tables(evidence: Evidence) -> Iterator[Table]:
+    """How well unseen classes are detected, and which known class they are mistaken for."""
     verdicts = evidence.verdicts("ood_auroc", evidence.unscaled)
     columns: dict[str, Column] = {
         "AUROC": lambda c: interval_text(evidence, c, "ood_auroc"),
@@ -127,6 +132,7 @@ def ood_tables(evidence: Evidence) -> Iterator[Table]:
 
 
 def external_table(evidence: Evidence, number: int) -> Table:
+    """The metrics on one external test set. `number` tells its files from the other sets'."""
     columns: dict[str, Column] = {
         name: lambda c, metric=metric: interval_text(evidence, c, metric)  # type: ignore[misc]
         for metric, name in METRIC_NAMES.items()

@@ -9,25 +9,32 @@ import pandas as pd
 from PIL import Image
 
 from uqsweep.data.decoding.pixel_cache import PIXELS_FILE, TABLE_FILE
-from uqsweep.orchestrator.scoring.predicted import classes_of
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.scoring.decisions import decide
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
 
-_SHOWN = 24
+_SHOWN = 24  # images in each section
 
 
-def gallery_sections(run: RunFolder, trial: TrialResult) -> dict[str, list[dict[str, Any]]]:
-    table = run.predictions(trial)
-    classes = classes_of(table.columns)
+def gallery_sections(evidence: Evidence, trial: TrialResult) -> dict[str, list[dict[str, Any]]]:
+    """By title, the trial's most confidently wrong and its most uncertain images.
+
+    Each is its row of predictions, with a `png` that is None if the image is not on this machine.
+    """
+    table = evidence.paired.table(trial)
+    classes = evidence.classes
     probabilities = table[[f"p:{name}" for name in classes]].to_numpy()
-    table["prediction"] = np.array(classes)[probabilities.argmax(1)]
+    table["prediction"] = np.array(classes)[decide(probabilities, evidence.threshold)]
     table["confidence"] = probabilities.max(1)
     wrong = table[table["prediction"] != table["label"]]
     sections = {
         "Most confidently wrong: likely label errors": wrong.nlargest(_SHOWN, "confidence"),
         "Most uncertain": table.nlargest(_SHOWN, "entropy"),
     }
-    pictures = _pictures(run, {name for rows in sections.values() for name in rows["image"]})
+    pictures = _pictures(
+        evidence.run, {name for rows in sections.values() for name in rows["image"]}
+    )
     return {
         title: [row | {"png": pictures.get(row["image"])} for row in rows.to_dict("records")]
         for title, rows in sections.items()

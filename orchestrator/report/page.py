@@ -41,6 +41,8 @@ _TITLES = {"multiclass": "Multiclass", "binary": "Binary", "ood": "Unseen classe
 
 @dataclass
 class Section:
+    """One headed section of the report. `lines` are paragraphs shown above its tables."""
+
     title: str
     tables: list[Table] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
@@ -48,6 +50,7 @@ class Section:
 
 
 def write_pages(run: RunFolder) -> None:
+    """Write `report.html`, `gallery.html`, `tables/` and `figures/` from stored predictions."""
     results, audit = results_table(run.index), run.audit()
     floors = audit.floors if audit else {}
     finished = {(trial.id.task, trial.id.test_set) for trial in run.index.finished}
@@ -80,7 +83,7 @@ def write_pages(run: RunFolder) -> None:
     run.write("report.html", page)
     if main:
         choice = recommend(main).choice
-        pictures = gallery_sections(run, main.records[choice].trials[0])
+        pictures = gallery_sections(main, main.records[choice].trials[0])
         run.write("gallery.html", _render("gallery.html.jinja", model=choice, sections=pictures))
 
 
@@ -102,8 +105,8 @@ def _task_section(evidence: Evidence, floors: list[Floor], results: pd.DataFrame
             evidence_tables.uncertainty_table(evidence),
             evidence_tables.class_table(evidence),
         ]
-    if len(shifted := at_usual_threshold(rows[rows["test_set"].isin(CORRUPTIONS)])):
-        means = over_seeds(shifted, [*CANDIDATE, "test_set"])
+    if len(corrupted := at_usual_threshold(rows[rows["test_set"].isin(CORRUPTIONS)])):
+        means = over_seeds(corrupted, [*CANDIDATE, "test_set"])
         cells = mean_cells(means, ["accuracy", "nll", "ece"])
         cells.insert(2, "shift", means["test_set"])
         section.tables.append(
@@ -145,7 +148,7 @@ def _write_files(run: RunFolder, sections: list[Section]) -> None:
             files[f"figures/{chart.name}.png"] = chart.png
     for name, content in files.items():
         run.write(name, content)
-    if "tables/failures.csv" not in files:  # since put right
+    if "tables/failures.csv" not in files:  # the trials that failed earlier have now finished
         for stale in run.path.glob("tables/failures.*"):
             stale.unlink()
 

@@ -20,6 +20,8 @@ from uqsweep.orchestrator.comparison.aggregation import (
 
 @dataclass(frozen=True)
 class Table:
+    """A titled table whose cells are ready to show."""
+
     name: str  # for files and links
     title: str
     cells: pd.DataFrame
@@ -27,6 +29,7 @@ class Table:
 
 
 def summary_tables(results: pd.DataFrame, audit: Audit | None = None) -> list[Table]:
+    """For each task and external set, the means over seeds of the rows of `results.csv`."""
     floors = audit.floors if audit else {}
     tested = unscaled(results[results["test_set"] == "test"])
     by_task = dict(list(tested.groupby("task")))
@@ -57,6 +60,7 @@ def summary_tables(results: pd.DataFrame, audit: Audit | None = None) -> list[Ta
 
 
 def audit_tables(audit: Audit) -> list[Table]:
+    """The number of images by class and split, and the floors that the audit found."""
     balance = pd.DataFrame.from_dict(audit.balance, orient="index")
     balance = pd.concat([balance, balance.sum().to_frame("(all)").T]).astype(str)
     floors = [
@@ -72,6 +76,7 @@ def audit_tables(audit: Audit) -> list[Table]:
 
 
 def with_floors(cells: pd.DataFrame, floors: Sequence[Floor]) -> pd.DataFrame:
+    """The cells with a row added for each floor: an accuracy reached without a real model."""
     rows = [
         {
             "method": f"floor: {floor.cue}",
@@ -86,6 +91,7 @@ def with_floors(cells: pd.DataFrame, floors: Sequence[Floor]) -> pd.DataFrame:
 
 
 def rank_table(rows: pd.DataFrame, network: str) -> Table:
+    """The binary task's mean ranks, of neural methods on `network` and classical on pixels."""
     ranks = binary_ranks(study_rows(rows, network)).sort_values(["accuracy_rank", "mcc_rank"])
     cells = name_cells(ranks).assign(
         **{f"{m} rank": ranks[f"{m}_rank"].map("{:.2f}".format) for m in ("accuracy", "mcc")}
@@ -110,11 +116,13 @@ def caveat_tables(results: pd.DataFrame) -> list[Table]:
 
 
 def name_cells(rows: pd.DataFrame) -> pd.DataFrame:
+    """The `method` and `arch` columns that start a table. A variant follows its method's name."""
     names = rows["method"].where(rows["variant"] == "base", rows["method"] + " " + rows["variant"])
     return pd.DataFrame({"method": names, "arch": rows["arch"]})
 
 
 def mean_cells(means: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
+    """Cells of "mean ± sd" for these metrics, from the result of `over_seeds`."""
     cells = name_cells(means)
     cells["seeds"] = [
         str(done) if done == planned else f"{done} of {planned}"

@@ -12,14 +12,16 @@ _SIMULATIONS = 100
 
 
 def with_temperature(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    """Divide the log probabilities by `temperature` and normalise. Above 1 it lowers confidence."""
     return softmax(_logits(probabilities) / temperature, axis=1)
 
 
 def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    """The temperature of least NLL on these images.
+    """The temperature that minimises the NLL on these images, which should be validation images.
 
-    As in Platt scaling, one image's worth of doubt is spread over the labels. Without it, a small
-    validation set with no error would drive every probability to 0 or 1.
+    As in Platt scaling, the labels are smoothed by the weight of one image. Otherwise a small set
+    with no error would drive every probability to 0 or 1. Nothing guarantees that the result is
+    calibrated, least of all on images of another kind.
     """
     from scipy.optimize import brentq  # slow to import, and a repeated sweep fits nothing
 
@@ -38,7 +40,11 @@ def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
 
 
 def calibrated_ece(confidence: np.ndarray) -> float:
-    """The ECE that a perfectly calibrated model with these confidences scores on average."""
+    """The mean ECE of a perfectly calibrated model with these confidences, by simulation.
+
+    It assumes that images are right or wrong independently, so it is too low where a patient's
+    images err together.
+    """
     correct = np.random.default_rng(0).random((_SIMULATIONS, len(confidence))) < confidence
     bins = np.eye(metrics.ECE_BINS)[metrics.confidence_bins(confidence)]
     return float(np.abs((confidence - correct) @ bins).sum(1).mean() / len(confidence))
@@ -47,10 +53,17 @@ def calibrated_ece(confidence: np.ndarray) -> float:
 def conformal_cutoffs(
     probabilities: np.ndarray, labels: np.ndarray, coverage: float, per_class: bool = True
 ) -> np.ndarray:
-    """A class enters an image's set when its probability is at least the class's cutoff.
+    """Each class's cutoff for `decisions.conformal_sets`, by split conformal prediction.
 
-    Too few calibration images give the cutoff 0: the class is then in every set, which is the only
-    way to keep the promise.
+    Guarantee: a new image's set holds its true class with probability at least `coverage`, within
+    each class if `per_class` and otherwise over all images. That probability is an average over
+    calibration sets; one given set can fall short.
+
+    It assumes that new images are exchangeable with these, and that these were not used to fit or
+    choose the model. Images from another source, or several from one patient, break that.
+
+    With too few images the cutoff is 0, which keeps the guarantee by putting the class in every
+    set.
     """
     own = probabilities[np.arange(len(labels)), labels]
     cutoffs = []
@@ -62,14 +75,16 @@ def conformal_cutoffs(
 
 
 def least_calibration_images(coverage: float) -> int:
+    """The fewest calibration images with which a conformal cutoff can be above 0."""
     return math.ceil(1 / (1 - coverage) - 1 - 1e-9)
 
 
 def referral_threshold(confidence: np.ndarray, correct: np.ndarray, error: float) -> float | None:
-    """The lowest confidence to accept so that the accepted images' error rate is at most `error`.
+    """The lowest confidence at which the accepted images' error rate is at most `error`.
 
-    One more error than was seen is counted, since the threshold is picked where the images were
-    kind. None if no threshold reaches the target.
+    None if no threshold reaches it. This is an estimate with no guarantee: the threshold is chosen
+    on the images that measure it, which is optimistic. One extra error is counted to offset that.
+    It assumes that new images are like these.
     """
     levels, position, counts = np.unique(-confidence, return_inverse=True, return_counts=True)
     rates = (np.bincount(position, ~correct).cumsum() + 1) / (counts.cumsum() + 1)

@@ -1,4 +1,4 @@
-"""The metrics. One that is undefined is NaN, never 0; docs/run-folder.md defines each."""
+"""The metrics, which docs/run-folder.md defines. One that is undefined is NaN, never 0."""
 
 import math
 
@@ -10,12 +10,16 @@ PROBABILITY_FLOOR = 1e-12  # keeps the log of a zero probability finite
 
 
 def confusion_matrix(labels: np.ndarray, decisions: np.ndarray, classes: int) -> np.ndarray:
-    """True classes in rows."""
+    """Counts of images, with true classes in rows and decisions in columns."""
     return np.bincount(labels * classes + decisions, minlength=classes**2).reshape(classes, classes)
 
 
 def decision_metrics(confusion: np.ndarray) -> dict[str, float]:
-    """With two classes the second is positive; with more, rates are means over those present."""
+    """Accuracy, balanced accuracy, MCC, sensitivity and specificity from a confusion matrix.
+
+    With two classes the second is positive. With more, sensitivity and specificity are means over
+    the classes that have images.
+    """
     confusion = confusion.astype(float)
     total, right = confusion.sum(), confusion.trace()
     actual, decided = confusion.sum(1), confusion.sum(0)
@@ -39,7 +43,7 @@ def class_rates(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def probability_metrics(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """The metrics that no threshold changes."""
+    """The metrics that need no threshold. With over two classes, AUROC is a one-vs-rest mean."""
     classes = probabilities.shape[1]
     confidence, correct = top_class(probabilities, labels)
     rated = [1] if classes == 2 else np.unique(labels)
@@ -55,6 +59,7 @@ def probability_metrics(probabilities: np.ndarray, labels: np.ndarray) -> dict[s
 
 
 def ood_metrics(probabilities: np.ndarray, unseen: np.ndarray) -> dict[str, float]:
+    """How well predictive entropy tells the images marked `unseen` from the others."""
     scores = entropy(probabilities)
     return {
         "ood_auroc": auroc(scores, unseen),
@@ -79,20 +84,27 @@ def top_class(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray
 
 
 def log_losses(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each image's negative log probability of its true class, in nats. Their mean is the NLL."""
     likelihood = probabilities[np.arange(len(labels)), labels].astype(np.float64)
     return -np.log(np.maximum(likelihood, PROBABILITY_FLOOR))
 
 
 def entropy(probabilities: np.ndarray) -> np.ndarray:
+    """Each image's predictive entropy, in nats."""
     return entr(probabilities).sum(1)
 
 
 def confidence_bins(confidence: np.ndarray) -> np.ndarray:
+    """Each confidence's ECE bin. A value on an edge belongs to the upper bin."""
     edges = np.arange(1, ECE_BINS) / ECE_BINS
     return np.searchsorted(edges, confidence, side="right")
 
 
 def ece(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """Expected calibration error: the mean gap between confidence and accuracy over the bins.
+
+    It is biased upwards, more so on few images. `calibration.calibrated_ece` shows by how much.
+    """
     gaps = np.bincount(confidence_bins(confidence), confidence - correct, ECE_BINS)
     return _ratio(np.abs(gaps).sum(), len(correct))
 
@@ -105,12 +117,14 @@ def risk_curve(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
 
 
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
+    """The chance that a positive image scores above a negative one, with a tie counting half."""
     negatives = np.sort(scores[~positive])
     below, not_above = (np.searchsorted(negatives, scores[positive], s) for s in ("left", "right"))
     return _ratio((below + not_above).sum() / 2, len(negatives) * positive.sum())
 
 
 def fpr_at_95_tpr(scores: np.ndarray, positive: np.ndarray) -> float:
+    """The share of negatives flagged by the highest threshold that flags 95% of positives."""
     if not positive.any():
         return math.nan
     needed = -(-95 * positive.sum() // 100)
@@ -118,6 +132,7 @@ def fpr_at_95_tpr(scores: np.ndarray, positive: np.ndarray) -> float:
 
 
 def mean(values: np.ndarray) -> float:
+    """The mean, or NaN without a warning if there are no values."""
     return _ratio(values.sum(), len(values))
 
 

@@ -1,4 +1,4 @@
-"""A prediction table as arrays. A report reads thousands, which through pandas takes minutes."""
+"""A prediction table as arrays, since a report reads thousands and pandas would take minutes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -14,11 +14,14 @@ from uqsweep.orchestrator.storage.run_index import TrialResult
 
 
 class Scored(NamedTuple):
+    """Probabilities (images × classes) and the true class numbers of the same images."""
+
     probabilities: np.ndarray
     labels: np.ndarray  # -1 for a class that the model does not know
 
     @property
     def known(self) -> "Scored":
+        """Only the images of classes that the model was trained on."""
         return Scored(self.probabilities[self.labels >= 0], self.labels[self.labels >= 0])
 
     def hits(self, threshold: float | None) -> np.ndarray:
@@ -33,6 +36,8 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Predicted:
+    """One trial's predictions. Every array has one entry for each image."""
+
     classes: list[str]
     scored: Scored
     split: np.ndarray
@@ -41,6 +46,7 @@ class Predicted:
 
     @classmethod
     def of(cls, table: pa.Table) -> "Predicted":
+        """Convert a table with the columns that `results.prediction_table` makes."""
         classes = classes_of(table.column_names)
         labels, split = (table[c].combine_chunks().dictionary_encode() for c in ("label", "split"))
         numbers = [classes.index(n) if n in classes else -1 for n in labels.dictionary.to_pylist()]
@@ -51,7 +57,10 @@ class Predicted:
 
     @classmethod
     def read(cls, run: RunFolder, trial: TrialResult) -> "Predicted":
-        """A finished trial's predictions."""
+        """One trial's predictions in its file's order.
+
+        To compare trials, use `PairedPredictions`.
+        """
         return cls.of(run.prediction_table(trial, without=("image", "entropy")))
 
     def with_outputs(self, table: pa.Table) -> "Predicted":
@@ -61,11 +70,13 @@ class Predicted:
         return replace(self, scored=scored, aleatoric=aleatoric, epistemic=epistemic)
 
     def in_split(self, name: str) -> Scored:
+        """The images of one split: validation, calibration or test."""
         chosen = self.split == name
         return Scored(self.scored.probabilities[chosen], self.scored.labels[chosen])
 
 
 def classes_of(columns: Iterable[str]) -> list[str]:
+    """The class names in a prediction table's `p:<class>` columns, in their order."""
     return [column.removeprefix("p:") for column in columns if column.startswith("p:")]
 
 

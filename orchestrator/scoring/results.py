@@ -19,6 +19,11 @@ def prediction_table(
     draws: int,
     temperature: float | None = None,
 ) -> pd.DataFrame:
+    """The table that a prediction file holds, after applying `temperature` if there is one.
+
+    `aleatoric` is the mean entropy of the draws, and `epistemic` is the rest of the entropy of
+    their average. With one draw, `epistemic` is undefined.
+    """
     entropy = metrics.entropy(probabilities)
     if temperature:
         # The draws are not rescaled, only their average, so aleatoric keeps its share of entropy.

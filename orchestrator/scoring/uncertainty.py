@@ -1,4 +1,4 @@
-"""What one trial's uncertainty is good for, on test images."""
+"""Metrics of how useful one trial's uncertainty is, on test images."""
 
 import numpy as np
 
@@ -14,6 +14,11 @@ REFERRED = 0.2  # the share of images, least confident first, that is left to a 
 
 
 def uncertainty_metrics(predicted: Predicted, task: str) -> dict[str, float]:
+    """Mean entropies, and the results of referral and conformal sets, on test images.
+
+    The sets are calibrated on calibration images. Metrics that do not apply to the task or the
+    images are left out.
+    """
     test, rows = predicted.in_split("test"), predicted.split == "test"
     found = {
         "aleatoric": metrics.mean(predicted.aleatoric[rows]),

@@ -1,18 +1,18 @@
-"""The wandb client, with all that it would capture by itself turned off."""
+"""The wandb client, with its automatic capture of code, paths and machine details turned off."""
 
 import os
 import shutil
 from pathlib import Path
 from typing import Any
 
-TIMEOUT_SECONDS = 15.0
+TIMEOUT_SECONDS = 15.0  # for opening and finishing a run, which otherwise block in an outage
 _PRIVATE: dict[str, Any] = {
     "console": "off",
     "disable_code": True,
     "disable_git": True,
     "save_code": False,
     "x_disable_meta": True,
-    "x_disable_stats": True,  # which would also ask a cloud metadata address
+    "x_disable_stats": True,  # system statistics would also query a cloud metadata address
     "x_disable_machine_info": True,
     "x_save_requirements": False,
     "sagemaker_disable": True,
@@ -27,6 +27,7 @@ _PRIVATE: dict[str, Any] = {
 
 
 def is_disabled() -> bool:
+    """Whether the user has turned W&B off, with WANDB_MODE=disabled."""
     return os.environ.get("WANDB_MODE") == "disabled"
 
 
@@ -48,6 +49,8 @@ def login_environment(with_key: bool) -> dict[str, str]:
 
 
 class Client:
+    """Opens a sweep's W&B runs: online if the user is logged in, and else in the run folder."""
+
     def __init__(self, run_folder: Path, group: str) -> None:
         os.environ["WANDB_ERROR_REPORTING"] = "false"
         import wandb
@@ -58,6 +61,7 @@ class Client:
         self.online = settings.mode == "online" and wandb.login(prompt=False, verify=False)
 
     def open(self, run_id: str, name: str, job_type: str, config: dict[str, Any]) -> Any:
+        """Start the W&B run with this id. Online, an earlier run with the id is resumed."""
         if not self.online:
             # An offline run cannot be resumed, so it is written again, whole.
             for earlier in (self._folder / "wandb").glob(f"offline-run-*-{run_id}"):
@@ -83,14 +87,17 @@ class Client:
         )
 
     def html(self, markup: str) -> Any:
+        """HTML as a value that a run can log."""
         return self._wandb.Html(markup, data_is_not_path=True)
 
     def chart(self, file: Path) -> Any:
+        """An image file as a value that a run can log, without its path."""
         from PIL import Image
 
         return self._wandb.Image(Image.open(file))
 
     def close(self) -> None:
+        """Shut the client down and delete its debug logs."""
         self._wandb.teardown()
         # The client's debug logs are never uploaded, but they list local paths.
         for logs in (self._folder / "wandb").glob("*run-*/logs"):

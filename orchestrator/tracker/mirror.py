@@ -25,20 +25,26 @@ from uqsweep.orchestrator.tracker.outbox import Outbox, Send
 from uqsweep.orchestrator.tracker.overview import overview
 
 _LEDGER = "wandb/sent.json"
-_PROGRESS_SECONDS = 20.0
-# The report's other charts name classes.
+_PROGRESS_SECONDS = 20.0  # between updates of the summary run
+# The charts that are sent. The others show class names, which must stay on this machine.
 _SHARED_CHARTS = ("ranking", "cost", "reliability", "risk", "shift")
-OpenRun = tuple[Any, dict[str, int]]  # and how many rows of each series it holds
+OpenRun = tuple[Any, dict[str, int]]  # a W&B run, and how many rows of each series it holds
 
 
 class Tracker:
+    """Turns a sweep's events into W&B runs: one for each trial and search, and a summary.
+
+    Sending happens on another thread, so only `close` waits for W&B.
+    """
+
     def __init__(self, run: RunFolder, store: Store, preset: str) -> None:
         self._run, self._store, self._sweep = run, store, run.index.id
         self._group = f"{preset}-{self._sweep}"
         self._trials: dict[str, list[Trial]] = defaultdict(list)
         self._unsettled: Container[str] = ()
         self._test_sets: set[str] = set()
-        # A fit's epochs appear live in one run: its own trial's, else the first that needs it.
+        # By fit key, the one trial whose run shows that fit's epochs live: the trial that the fit
+        # belongs to, or else the first that needs it.
         self._watcher: dict[str, Trial] = {}
         ledger = run.path / _LEDGER
         self._sent: dict[str, Any] = json.loads(ledger.read_bytes()) if ledger.exists() else {}
@@ -48,7 +54,10 @@ class Tracker:
         self._next_progress = 0.0
 
     def follow(self, trials: list[Trial], unsettled: Container[str]) -> None:
-        """Send what W&B lacks. `unsettled` is a live view of the slugs that have no result yet."""
+        """Start tracking these trials, and send the finished results that W&B lacks.
+
+        `unsettled` is a live view of the slugs of the trials that have no result yet.
+        """
         self._unsettled = unsettled
         self._test_sets = {trial.id.test_set for trial in trials}
         self._test_sets |= {result.id.test_set for result in self._run.index.trials.values()}
@@ -64,15 +73,17 @@ class Tracker:
             self.settled(first)
 
     def advanced(self, fit: FitJob, curve: Curve) -> None:
+        """Send a running fit's new epochs."""
         if trial := self._watcher.get(fit.key):
             self._post(fit.key, lambda: self._log_epochs(trial, fit, curve))
 
     def settled(self, trial: Trial) -> None:
+        """Send a trial's curves and metrics and finish its run, once all its test sets are done."""
         run_id = payloads.run_id(self._sweep, trial.id)
         if any(other.id.slug in self._unsettled for other in self._trials[run_id]):
             return
         metrics: dict[str, Any] = {}
-        for test_set in sorted(self._test_sets):  # those of earlier commands too
+        for test_set in sorted(self._test_sets):  # including those added by earlier commands
             identity = trial.id._replace(test_set=test_set)
             for slug in (identity.slug, identity.scaled.slug):
                 if result := self._run.index.trials.get(slug):
@@ -88,10 +99,12 @@ class Tracker:
         self._post_unless_sent(run_id, digest(metrics), send)
 
     def searching(self, search: SearchId, points: list[SearchPoint]) -> None:
+        """Send a running search's points, except the last, which may not have ended."""
         if ended := points[:-1]:
             self._post(self._search_run(search), lambda: self._log_points(search, ended))
 
     def searched(self, result: SearchResult) -> None:
+        """Send a finished search's points and chosen settings, and finish its run."""
         run_id = self._search_run(result.id)
         metrics = {"seconds": result.seconds} | {f"chosen/{k}": v for k, v in result.chosen.items()}
 
@@ -103,6 +116,7 @@ class Tracker:
         self._post_unless_sent(run_id, digest(metrics), send)
 
     def progress(self, status: Status) -> None:
+        """Update the summary run's progress and tables, unless that was done very recently."""
         if time.monotonic() >= self._next_progress and not is_disabled():
             self._next_progress = time.monotonic() + _PROGRESS_SECONDS
             metrics, tables = overview(self._run.index)
@@ -112,6 +126,7 @@ class Tracker:
             self._post(self._sweep, lambda: self._log_summary(metrics, tables))
 
     def conclude(self) -> None:
+        """Send the final tables and charts, and finish the summary run."""
         metrics, tables = overview(self._run.index)
         signature = digest(metrics, tables)
 
@@ -122,6 +137,10 @@ class Tracker:
         self._post_unless_sent(self._sweep, signature, send)
 
     def close(self, *, wait: bool) -> None:
+        """Stop sending.
+
+        With `wait`, first deliver what is queued and tell the user how that went.
+        """
         delivered = self._outbox.close(wait=wait)
         if wait and not delivered:
             cause = self._outbox.last_error
@@ -192,7 +211,7 @@ class Tracker:
         self._run.write(_LEDGER, json.dumps(self._sent))
 
     def _clean_up(self) -> None:
-        with suppress(Exception):  # after one timeout the others would only repeat it
+        with suppress(Exception):  # stop at the first timeout, since the rest would time out too
             for run_id in list(self._open):
                 self._finish(run_id, signature="")
         if self._client:

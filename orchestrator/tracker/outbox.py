@@ -4,11 +4,13 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-RETRY_SECONDS = 20.0
+RETRY_SECONDS = 20.0  # the wait after a failed delivery
 Send = Callable[[], None]
 
 
 class Outbox:
+    """A queue of sends that retries failures. Its thread calls `clean_up` before it ends."""
+
     def __init__(self, clean_up: Send) -> None:
         self.last_error = ""
         self._clean_up = clean_up
@@ -19,6 +21,7 @@ class Outbox:
         self._thread = threading.Thread(target=self._deliver, daemon=True)
 
     def post(self, topic: str, send: Send) -> None:
+        """Queue a send, in place of any that still waits under the same topic."""
         with self._changed:
             self._waiting[topic] = send
             self._changed.notify()

@@ -14,20 +14,23 @@ _PLAIN_VARIANT = re.compile(r"[\w.=,+-]+")
 
 
 def run_id(sweep_id: str, trial: TrialId) -> str:
-    """Shared by a trial's test sets."""
+    """The id of a trial's W&B run, which all its test sets share."""
     return digest(sweep_id, trial._replace(test_set=""))[:16]
 
 
 def run_name(trial: TrialId) -> str:
+    """The name that W&B shows for a trial's run."""
     variant = [] if trial.variant == "base" else [plain_variant(trial.variant)]
     return " ".join([trial.task, trial.method, *variant, trial.arch, f"seed {trial.seed}"])
 
 
 def plain_variant(variant: str) -> str:
+    """The variant's name, or a hash of it if it has characters that a path could have."""
     return variant if _PLAIN_VARIANT.fullmatch(variant) else f"variant-{digest(variant)[:6]}"
 
 
 def run_config(trial: Trial) -> dict[str, Any]:
+    """A trial's identity and its fits' settings, keeping only numbers and plain words."""
     config: dict[str, Any] = trial.id._asdict() | {"variant": plain_variant(trial.id.variant)}
     del config["test_set"]
     config["image_size"] = trial.fit.problem.size
@@ -41,7 +44,7 @@ def run_config(trial: Trial) -> dict[str, Any]:
 
 
 def curve_prefix(trial: Trial, fit: FitJob) -> str:
-    """Nothing for the trial's own epochs, and for a parent's such as `sgd/` or `sgd-2/`."""
+    """The prefix of a fit's curves: none for the trial's own, and such as `sgd/` for a parent's."""
     if fit.key == trial.fit.key:
         return ""
     namesakes = [job.key for job in lineage(trial.fit) if job.method == fit.method]
@@ -50,9 +53,13 @@ def curve_prefix(trial: Trial, fit: FitJob) -> str:
 
 
 def result_metrics(result: TrialResult) -> dict[str, Any]:
-    """`accuracy`, or in the binary task `accuracy@0.5`; other test sets get a prefix."""
+    """A result's numbers by their W&B names.
+
+    A binary metric ends in its threshold, as in `accuracy@0.5`. Other test sets and temperature
+    scaling add a prefix.
+    """
     test_set = result.id.test_set
-    # An external set is named after the user's folder.
+    # An external set's name is that of the user's folder, so only its hash is sent.
     prefix = "" if test_set == "test" else f"{re.sub('^external.*', _anonymous, test_set)}/"
     prefix += f"{SCALED}/" if is_scaled(result.id.variant) else ""
     metrics: dict[str, Any] = {"status": result.status, "reason": result.error}

@@ -6,7 +6,7 @@ function sortBy(header) {
   const text = (row) => row.cells[header.cellIndex].textContent;
   const rows = [...body.rows].sort((a, b) => {
     const [x, y] = [text(a), text(b)];
-    if (!x || !y) return !x - !y; // undefined figures stay last
+    if (!x || !y) return !x - !y; // undefined metrics stay last
     return direction * (parseFloat(x) - parseFloat(y) || x.localeCompare(y));
   });
   body.append(...rows);

@@ -36,7 +36,11 @@ def test_the_cheapest_of_the_validation_ties_is_chosen_whatever_the_test_says(ru
 def test_limits_and_priorities(run):
     assert api.recommend(run.path, max_train_seconds=60)["method"].item() == "swag"
     assert api.recommend(run.path, max_predict_ms=0.1)["method"].item() == "gb"
-    assert "NLL" in api.recommend(run.path, "calibration")["reason"].item()
+    # de is right on 90% of validation images, at a probability of 0.8, and gives 0.1 otherwise.
+    nll = -(0.9 * np.log(0.8) + 0.1 * np.log(0.1))
+    reason = api.recommend(run.path, "calibration")["reason"].item()
+    assert "best validation NLL" in reason
+    assert f"{nll:.3f}" in reason
     for arguments, message in [
         ("--max-train-seconds 0.5", "The quickest trains in 1 s"),
         ("--priority acuracy", "Did you mean 'accuracy'"),

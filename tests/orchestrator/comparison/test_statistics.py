@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy.special import softmax
-from scipy.stats import norm
+from scipy.stats import norm, t
 from sklearn.metrics import roc_auc_score
 
 from uqsweep.orchestrator.comparison.statistics import (
@@ -15,6 +15,7 @@ from uqsweep.orchestrator.comparison.statistics import (
     proportion_interval,
 )
 from uqsweep.orchestrator.scoring import calibration, metrics
+from uqsweep.orchestrator.scoring.decisions import conformal_sets
 
 
 def slack(rate, runs):
@@ -84,6 +85,18 @@ def test_equal_methods_are_rarely_declared_different_and_unequal_ones_are(seeds,
     assert np.mean(found) > 0.8
 
 
+@pytest.mark.parametrize("value", [0.01, -2.5, 6.0])
+def test_with_one_source_of_variance_the_p_value_is_the_t_tests(value):
+    assert Estimate(value, 1, 0, 30, 1).p_value == pytest.approx(2 * t.sf(abs(value), 29), 1e-4)
+    assert Estimate(value, 0, 1, 30, 3).p_value == pytest.approx(2 * t.sf(abs(value), 2), 1e-4)
+
+
+def test_p_values_without_variance_or_without_a_value():
+    assert Estimate(0.1, 0, 0, 30, 1).p_value == pytest.approx(0, abs=1e-14)
+    assert Estimate(0.1, math.nan, 0, 1, 1).p_value == 1
+    assert Estimate(math.nan, 1, 0, 30, 1).p_value == 1
+
+
 def test_holm_matches_a_worked_example():
     assert holm(np.array([0.04, 0.01, 0.03, 0.005])) == pytest.approx([0.06, 0.03, 0.06, 0.02])
 
@@ -120,6 +133,12 @@ def test_a_faultless_validation_set_does_not_make_the_model_certain():
     assert scaled[0, 0] == pytest.approx(20.5 / 21)
 
 
+@pytest.mark.parametrize(("confidence", "label", "limit"), [(0.501, 0, 0.05), (0.9, 1, 50)])
+def test_a_temperature_with_no_best_value_stops_at_its_limit(confidence, label, limit):
+    p = np.tile([confidence, 1 - confidence], (20, 1))
+    assert calibration.fit_temperature(p, np.full(20, label)) == limit
+
+
 def test_the_ece_of_a_perfect_model_is_what_one_scores():
     rng = np.random.default_rng(0)
     samples = [calibrated(rng, 500) for _ in range(200)]
@@ -132,7 +151,7 @@ def test_conformal_sets_cover_each_class_even_a_rare_one():
     for _ in range(600):
         known, (p, labels) = (calibrated(rng, count, (2, 0, -1)) for count in (200, 1000))
         for per_class, rates in ((True, covered), (False, marginal)):
-            inside = (p >= calibration.conformal_cutoffs(*known, 0.9, per_class))[
+            inside = conformal_sets(p, calibration.conformal_cutoffs(*known, 0.9, per_class))[
                 range(1000), labels
             ]
             rates.append([inside[labels == c].mean() for c in range(3)])

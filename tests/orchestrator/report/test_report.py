@@ -7,11 +7,14 @@ import pandas as pd
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from support.made_up_runs import made_up_run
 from support.pictures import write_class_folders
 from support.planning import run_folder_without_ray
 from support.running import orchestrate, results
 
 from uqsweep.data.decoding.corruptions import CORRUPTIONS
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.report.evidence_tables import class_table
 
 HOSTILE = ["=1+2", "<img src=x onerror=alert(1)>", r"$\input{x}_50% & [a]|b$"]
 
@@ -102,7 +105,7 @@ def test_names_stay_text_in_every_table_format(run):
     assert (run.path / "figures" / "multiclass-confusion.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_the_reports_figures_are_the_means_of_the_rows(run):
+def test_the_reports_metrics_are_the_means_of_the_rows(run):
     rows = results(run.path).query(
         "task == 'multiclass' and test_set == 'test' and method == 'mcd'"
     )
@@ -113,7 +116,19 @@ def test_the_reports_figures_are_the_means_of_the_rows(run):
             assert table.loc[name, metric.upper()].startswith(f"{mean:.3f} [")
 
 
-def test_shifts_score_the_test_images_with_the_clean_temperature(run):
+def test_the_class_table_holds_the_rates_of_the_stored_predictions(tmp_path):
+    run = made_up_run(tmp_path, {("sgd", "small"): (0.9, 0.7, 1)}, seeds=2, count=60)
+    trials = [trial for trial in run.index.finished if trial.id.variant == "base"]
+    rows = pd.concat(map(run.predictions, trials), ignore_index=True).query("split == 'test'")
+    called = rows.filter(like="p:").idxmax(axis=1).str.removeprefix("p:")
+    cells = class_table(Evidence(run, "multiclass")).cells.set_index("class")
+    for name in "abc":
+        own = rows["label"] == name
+        assert cells.loc[name, "sensitivity"] == f"{(called[own] == name).mean():.3f}"
+        assert cells.loc[name, "specificity"] == f"{(called[~own] != name).mean():.3f}"
+
+
+def test_corruptions_score_the_test_images_with_the_clean_temperature(run):
     rows = results(run.path).query(
         "task == 'multiclass' and method == 'lr' and arch == 'pixels' and seed == 0"
     )
@@ -126,8 +141,8 @@ def test_shifts_score_the_test_images_with_the_clean_temperature(run):
 def test_report_and_status_read_a_sweep_that_is_still_running(run):
     assert "Finished." in orchestrate("status", run.path).output
     with run.locked():
-        manifest = (run.path / "run.json").stat().st_mtime_ns
+        written = (run.path / "run.json").stat().st_mtime_ns
         assert "Running on this machine" in orchestrate("status", run.path).output
         assert "Press Ctrl-C" in orchestrate("stop", run.path).output
         assert "results so far" in orchestrate("report", run.path).output
-        assert (run.path / "run.json").stat().st_mtime_ns == manifest
+        assert (run.path / "run.json").stat().st_mtime_ns == written

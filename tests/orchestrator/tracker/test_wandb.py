@@ -23,8 +23,8 @@ def server(monkeypatch):
     server.server_close()
 
 
-def epochs(server, name, figure="train_nll"):
-    return [row["epoch"] for row in server.history[server.run_named(name)] if figure in row]
+def epochs(server, name, metric="train_nll"):
+    return [row["epoch"] for row in server.history[server.run_named(name)] if metric in row]
 
 
 def test_each_trial_is_one_run_with_curves_and_thresholds_and_no_names(
