@@ -18,7 +18,7 @@ from support import logical_gpus_file, probe_plugin_file
 from support.running import COMMAND, record_times, results, sweep_arguments, wait_until
 from support.s3 import s3_server
 
-from uqsweep.orchestrator.scheduling.embedded import OFFLINE_RAY, environment
+from uqsweep.orchestrator.scheduling.offline import OFFLINE_RAY, environment
 
 pytestmark = pytest.mark.cluster
 NODE = {"num_cpus": 2, "num_gpus": 1, "object_store_memory": 100 * 2**20}
