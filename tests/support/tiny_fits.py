@@ -56,8 +56,12 @@ def assert_alike_on_pretend_cuda(arch, names=NEURAL):
         fits = tiny_fits(arch, device)
         return [predict(fit_once(fits, name), fits.validation).probabilities for name in names]
 
+    # The CPU runs under the same torch modes. They change rounding in the last bit, and on a deep
+    # network with so few images Adam's first step turns that into a different prediction.
     with pretend_cuda() as gpu:
+        expected = predictions("cpu")
+        assert not gpu.kernels
         found = predictions(CUDA)
-    assert gpu.kernels
-    for name, on_gpu, on_cpu in zip(names, found, predictions("cpu"), strict=True):
+        assert gpu.kernels
+    for name, on_gpu, on_cpu in zip(names, found, expected, strict=True):
         np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-4, err_msg=name)
