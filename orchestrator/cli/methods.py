@@ -14,9 +14,7 @@ from uqsweep.orchestrator.terminal import say
 def methods_command(names: list[str], plugins: list[str]) -> None:
     """Explain each setting of the named methods, or list all methods in brief."""
     load_plugins([PluginFile.read(Path(file)) for file in plugins])
-    classes: Any = {
-        n: method_class(n) for n in names or [*STUDY_METHODS, method_class, *method_classes()]
-    }
+    classes: Any = {n: method_class(n) for n in names or [*STUDY_METHODS, *method_classes()]}
     for name, cls in classes.items():
         say(f"{name:8} {summary_of(cls)}")
         settings = {f"{field.name}={default_text(field)}": field for field in fields(cls)}

@@ -19,6 +19,12 @@ def test_help_describes_every_setting_that_the_command_line_takes():
     assert missing == {"settings", "tuned", "defaults"}  # sections of a config file
 
 
+def test_the_list_of_methods_has_the_studys_first_and_then_the_rest():
+    names = [line.split()[0] for line in orchestrate("methods").output.splitlines() if line.strip()]
+    assert names[0] == "sgd"
+    assert names.index("nb") < names.index("hmc")
+
+
 def test_a_named_method_is_explained_and_an_unknown_one_refused():
     lines = orchestrate("methods", "sgd").output.splitlines()
     assert "training images" in next(line for line in lines if "epochs=20" in line)
