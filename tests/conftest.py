@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from support.hub import hub_server
 from support.pictures import write_class_folders
 
 from uqsweep.orchestrator.scheduling.embedded import embedded_ray
@@ -58,3 +59,10 @@ def xrays():
     if not folder.is_dir():
         pytest.skip("needs the sample X-rays beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    """Serves the backbones of `support.hub`, in place of Hugging Face."""
+    with hub_server(tmp_path_factory.mktemp("hub")) as server:
+        yield server

@@ -12,9 +12,10 @@ from torch.nn.functional import cross_entropy
 from benchmarks.speed.common import Measurement, fresh_folder, planned
 from uqsweep.methods.core.context import Curve
 from uqsweep.methods.core.method import run_fit
-from uqsweep.methods.networks.images import Images, randomly_translated
+from uqsweep.methods.networks.images import Images
 from uqsweep.methods.neural.sgd import Sgd
 from uqsweep.methods.testing.local import LocalFits, MemoryStorage
+from uqsweep.methods.training.augmentation import randomly_translated
 
 _ROUNDS, _EPOCHS = 3, 4
 
@@ -78,7 +79,7 @@ def measure(data: Path) -> Measurement:
     """Our speed as a multiple of the bare loop's, each the median of three rounds."""
     sweep = planned(data, fresh_folder("loop"), methods="sgd")
     job, runtime = sweep.trials[0].fit, sweep.worker_config().open(cpus=1)
-    train, validation = (runtime.images(part, job.problem) for part in (job.train, job.validation))
+    train, validation = (runtime.images(part, job) for part in (job.train, job.validation))
     rounds = []
     for seed in range(_ROUNDS):
         fits = LocalFits(job.problem, train, validation, seed=seed)

@@ -44,10 +44,10 @@ class Peer:
     def __init__(self, sweep: Sweep) -> None:
         trial, runtime = sweep.trials[0], sweep.worker_config().open(this_machine().cpus)
         self._problem = trial.fit.problem
-        self._training_images = runtime.images(trial.fit.train, self._problem)
+        self._training_images = runtime.images(trial.fit.train, trial.fit)
 
         def loader(chosen: ImageSet, shuffle: bool = False) -> DataLoader:
-            images = runtime.images(chosen, self._problem)
+            images = runtime.images(chosen, trial.fit)
             pixels = as_tensor(images).clone(memory_format=torch.contiguous_format)
             return DataLoader(TensorDataset(pixels, images.labels), 64, shuffle)
 

@@ -12,12 +12,13 @@ from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, re
 from uqsweep.methods.networks.architectures import PIXELS
 from uqsweep.methods.networks.images import Images
 from uqsweep.methods.networks.network import Network
+from uqsweep.methods.networks.transfer import is_frozen
 
 # Exports leave out parts whose names start with `training_`.
 TRAINING_FEATURES = "training_features"
 # These two bound the matrix that PCA decomposes: 330 MB a channel for pixels.
 _PIXEL_GRID = 64  # larger images are pooled down to this side
-_MOST_PCA_IMAGES = 20_000
+MOST_PCA_IMAGES = 20_000
 
 
 @register("features")
@@ -31,14 +32,14 @@ class Features(Method):
     )
 
     def parents(self, arch: str) -> list[Parent]:
-        """sgd, whose network gives the features, unless they are the pixels."""
-        return [] if arch == PIXELS else [Parent("sgd")]
+        """sgd, whose network gives the features, unless they are pixels or a frozen backbone's."""
+        return [] if arch == PIXELS or is_frozen(arch) else [Parent("sgd")]
 
     @torch.no_grad()
     def fit(self, context: Context) -> Parts:
         """Find the components by randomised SVD, and project all the training images on them."""
         extract = _extractor(context.parents[0].network() if context.parents else None)
-        sample = _apply(extract, context.train.sample(_MOST_PCA_IMAGES, context.seed))
+        sample = _apply(extract, context.train.sample(MOST_PCA_IMAGES, context.seed))
         mean = sample.mean(0)
         sample -= mean
         count = min(self.components, len(sample) - 1, sample.shape[1])

@@ -66,11 +66,12 @@ class Context:
     curve: Curve = field(default_factory=list)
 
     def new_network(self) -> Network:
-        """A network at its random or pretrained start, normalised by the training images."""
-        network = build_network(self.problem, self.device)
-        if self.problem.pretrained:
-            network.body.load_state_dict(self.storage.pretrained_weights(self.problem.pretrained))
-        network.normalise_like(self.train)
+        """A network at its random or pretrained start, normalised as its architecture asks."""
+        start = self.problem.pretrained
+        published = self.storage.pretrained_weights(start) if start else None
+        network = build_network(self.problem, self.device, published=published)
+        if self.problem.architecture().standardise:
+            network.normalise_like(self.train)
         return network
 
     def nll(self, outputs: Tensor, labels: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """The contract between a method and everything that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +33,8 @@ class Method(ABC):
     classical: ClassVar[bool] = False  # see `OnFeatures`; also runs on pixels, and holds no GPU
     helper: ClassVar[bool] = False  # serves as a parent only, and has no trial
     embeds_training_data: ClassVar[bool] = False  # its parts hold training images' features
+    # For a setting and a value of it, the other defaults that suit that value.
+    implied_defaults: ClassVar[Mapping[tuple[str, Any], Mapping[str, Any]]] = {}
 
     def parents(self, arch: str) -> Sequence[Parent]:
         """The fits that this one builds on. They arrive in this order as `context.parents`."""

@@ -1,7 +1,7 @@
 """Architectures by name. Each builds the body of a network: images in, features out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,11 +31,14 @@ class Architecture:
     build: Builder
     rgb_only: bool = False  # grey images are repeated over three channels
     has_pretrained: bool = False
-    # Deep networks without BatchNorm diverge at step sizes that suit the others.
+    # Multiplies step sizes, except AdamW's. Deep networks diverge at those that suit the others.
     lr_scale: float = 1.0
     added_dropout: float = 0.2  # before the output layer, if the body has none
     # From the channels and the side. Without it a plan traces the body, which takes seconds.
     outline: Callable[[int, int], Outline] | None = None
+    standardise: bool = True  # inputs, by the training images' mean and deviation
+    # By method, the settings that suit it better than the method's own defaults.
+    defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
 _ARCHITECTURES: dict[str, Architecture] = {}
@@ -53,6 +56,12 @@ def register_architecture(name: str, **traits: Any) -> Callable[[AnyBuilder], An
     return add
 
 
+def adamw(lr: float, **more: Any) -> dict[str, dict[str, Any]]:
+    """`Architecture.defaults` that train every method's own network with AdamW."""
+    settings = {"optimizer": "adamw", "lr": lr, "weight_decay": 0.05, **more}
+    return dict.fromkeys(("sgd", "het", "sngp"), settings)
+
+
 def architecture_names() -> list[str]:
     """The registered names, which leave out `timm/NAME`."""
     return list(_ARCHITECTURES)
@@ -62,7 +71,7 @@ def architecture(name: str) -> Architecture:
     """Look up a registered name or `timm/NAME`. Raises InputError for any other."""
     if name.startswith(TIMM_PREFIX):
         build = partial(_timm_body, name.removeprefix(TIMM_PREFIX))
-        return Architecture(build, rgb_only=True, has_pretrained=True)
+        return Architecture(build, rgb_only=True, has_pretrained=True, defaults=adamw(1e-3))
     if name not in _ARCHITECTURES:
         raise unknown("architecture", name, [*_ARCHITECTURES, f"{TIMM_PREFIX}NAME"])
     return _ARCHITECTURES[name]
@@ -119,6 +128,8 @@ def _timm_body(name: str, channels: int, size: int, pretrained: bool) -> nn.Modu
     return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
 
 
+# The networks that AdamW trains better than SGD does, on validation images; see docs/methods.md.
+_ADAMW_LR = {"resnet50": 1e-3}
 # The outlines are those of torchvision's models without their output layers.
 for _name, _outline in {
     "alexnet": Outline(57_003_840, 4096, 63),
@@ -134,5 +145,6 @@ for _name, _outline in {
         rgb_only=True,
         has_pretrained=True,
         lr_scale=0.2 if _name in ("alexnet", "resnet50", "vgg16") else 1.0,
+        defaults=adamw(_ADAMW_LR[_name]) if _name in _ADAMW_LR else {},
         outline=lambda channels, size, outline=_outline: outline,
     )(partial(_torchvision_body, _name))

@@ -1,5 +1,6 @@
 """Labelled images as tensors, read from the shared array a batch at a time."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,14 +35,14 @@ class Images:
     def subset(self, indices: np.ndarray) -> "Images":
         """The images at these positions, which may repeat. No pixels are copied."""
         labels, groups = self.labels.cpu().numpy()[indices], self.groups[indices]
-        return Images(
+        return type(self)(
             self._pixels, self._rows[indices], labels, self._channels, self._device, groups
         )
 
     def to(self, device: torch.device) -> "Images":
         """The same images, giving their batches on another device."""
         labels = self.labels.cpu().numpy()
-        return Images(self._pixels, self._rows, labels, self._channels, device, self.groups)
+        return type(self)(self._pixels, self._rows, labels, self._channels, device, self.groups)
 
     def sample(self, most: int, seed: int) -> "Images":
         """A random subset of at most this many images."""
@@ -77,6 +78,9 @@ class Images:
         else:
             rows = self._rows[indices.cpu().numpy()]
             pixels = torch.from_numpy(self._pixels[rows]).to(self._device)
+        return self._as_input(pixels)
+
+    def _as_input(self, pixels: Tensor) -> Tensor:
         images = pixels.float()
         if images.shape[-1] > self._channels:
             images = (images * self._luma).sum(-1, keepdim=True).round()
@@ -84,8 +88,21 @@ class Images:
 
     def _upload_if_small(self) -> None:
         memory = torch.cuda.get_device_properties(self._device).total_memory
-        if len(self) * self._pixels[0].nbytes < memory // 8:
+        if (
+            len(self) * math.prod(self._pixels.shape[1:]) * self._pixels.dtype.itemsize
+            < memory // 8
+        ):
             self._resident = torch.from_numpy(self._pixels[self._rows]).to(self._device)
+
+
+class EncodedImages(Images):
+    """A frozen encoder's features, as images of one pixel with a channel for each feature.
+
+    In that form they suit every method as it is. Their array is float32.
+    """
+
+    def _as_input(self, pixels: Tensor) -> Tensor:
+        return pixels.permute(0, 3, 1, 2)
 
 
 class FeatureRows:
@@ -103,15 +120,3 @@ class FeatureRows:
 
 
 Inputs = Images | FeatureRows
-
-
-def randomly_translated(images: Tensor, fraction: float) -> Tensor:
-    """Move each image by up to `fraction` of its side, repeating the edge."""
-    count, _, side, _ = images.shape
-    reach = round(side * fraction)
-    if reach == 0:
-        return images
-    offsets = torch.randint(-reach, reach + 1, (2, count, 1), device=images.device)
-    rows, columns = (torch.arange(side, device=images.device) + offsets).clamp(0, side - 1)
-    which = torch.arange(count, device=images.device)[:, None, None]
-    return images.permute(0, 2, 3, 1)[which, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)

@@ -1,14 +1,16 @@
 """A classifier network: normalisation, an architecture's body, and a linear head."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
 
 from uqsweep.data.errors import InputError
-from uqsweep.methods.networks.architectures import architecture
+from uqsweep.methods.networks.architectures import Architecture, architecture
+from uqsweep.methods.networks.backbones import Backbone, StateDict
+from uqsweep.methods.networks.encoders import Encoder
 from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.transfer import HEAD, finetuned, is_frozen
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,26 @@ class ModelSpec:
     size: int
     pretrained: str = ""  # hash of the weights that the body starts from
     arch_version: str = ""  # hash of a plugin architecture's source
+    # `earlier` keeps a field out of keys at that value; see `core.settings.setting`.
+    backbone: Backbone | None = field(default=None, metadata={"earlier": None})
+    # With one, the network takes its features in place of images, as `channels` at a `size` of 1.
+    encoder: Encoder | None = field(default=None, metadata={"earlier": None})
+
+    @property
+    def image_size(self) -> int:
+        """The side, in pixels, of the images that the whole model takes."""
+        return self.backbone.image_size if self.backbone else self.size
 
     @property
     def lr_scale(self) -> float:
-        """Multiplies every gradient step size; fine-tuning takes smaller steps."""
-        return min(architecture(self.arch).lr_scale, 0.2 if self.pretrained else 1.0)
+        """Multiplies every step size but AdamW's."""
+        return self.architecture().lr_scale
+
+    def architecture(self, published: StateDict | None = None) -> Architecture:
+        """How to build the body. One that is fine-tuned starts from the `published` weights."""
+        if self.backbone is None:
+            return architecture(self.arch)
+        return HEAD if is_frozen(self.arch) else finetuned(self.backbone, self.encoder, published)
 
 
 class Network(nn.Module):
@@ -34,9 +51,9 @@ class Network(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, problem: ModelSpec) -> None:
+    def __init__(self, problem: ModelSpec, published: StateDict | None = None) -> None:
         super().__init__()
-        arch = architecture(problem.arch)
+        arch = problem.architecture(published)
         self.body_channels = 3 if arch.rgb_only else problem.channels
         self.register_buffer("mean", torch.zeros(problem.channels, 1, 1))
         self.register_buffer("deviation", torch.ones(problem.channels, 1, 1))
@@ -75,10 +92,13 @@ class Network(nn.Module):
 
 
 def build_network(
-    problem: ModelSpec, device: torch.device, weights: Mapping[str, Tensor] | None = None
+    problem: ModelSpec,
+    device: torch.device,
+    weights: StateDict | None = None,
+    published: StateDict | None = None,
 ) -> Network:
-    """A network in evaluation mode on `device`, with these weights or else random ones."""
-    network = Network(problem)
+    """A network in evaluation mode on `device`, with these weights or else at its start."""
+    network = Network(problem, published)
     if weights is not None:
         network.load_state_dict(weights)
     return network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
@@ -92,7 +112,9 @@ def dropout_layers(module: nn.Module) -> list[nn.Dropout | nn.Dropout2d]:
 
 def count_weights(problem: ModelSpec) -> int:
     """The network's size, found without allocating it. Refuses an input that it cannot take."""
-    if (outline := architecture(problem.arch).outline) is None:
+    if problem.backbone and not is_frozen(problem.arch):
+        return problem.backbone.parameters  # at most, since its first blocks may be frozen
+    if (outline := problem.architecture().outline) is None:
         return traced_weights(problem)
     weights, width, least_size = outline(problem.channels, problem.size)
     if problem.size < least_size:

@@ -24,7 +24,7 @@ def tf32_convolutions(allowed: bool) -> Iterator[None]:
 
 
 def in_mixed_precision(network: Network, device: torch.device) -> Callable[[Tensor], Tensor]:
-    """The network's pass with its body in bfloat16, on a GPU that has it. Weights stay float32.
+    """The network's pass with its body in bfloat16, on a GPU that has it. StateDict stay float32.
 
     Only SGD training uses it. In a sampler or a variational method the rounding errors would act as
     extra noise and change the posterior.

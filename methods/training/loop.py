@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
 from uqsweep.methods.core.context import Context
-from uqsweep.methods.networks.images import randomly_translated
 from uqsweep.methods.networks.precision import tf32_convolutions
+from uqsweep.methods.training.augmentation import randomly_translated
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -26,12 +27,16 @@ def train(
     forward: Forward | None = None,
     penalty: Callable[[], Tensor] | None = None,
     dropout: bool = True,
+    augment: Forward = lambda images: images,
+    class_weights: Tensor | None = None,
     **stateful: Any,
 ) -> Iterator[int]:
     """Minimise the mean NLL plus `penalty`, yielding after each epoch with its number.
 
     `lr_at` gives the step size from the number of steps taken, and `forward` replaces the
-    network's own pass. `stateful` is whatever else training or the caller's loop body changes.
+    network's own pass. `augment` changes a batch before it is translated, and `class_weights`
+    make the mean a weighted one. `stateful` is whatever else training or the caller's loop body
+    changes.
     """
     forward = forward or network
     steps = context.train.steps(batch_size)
@@ -44,7 +49,12 @@ def train(
                     group["lr"] = lr_at(step) * group.get("lr_factor", 1.0)
             optimizer.zero_grad()
             with tf32_convolutions(True):
-                nll = context.nll(forward(randomly_translated(batch, translation)), labels)
+                outputs = forward(randomly_translated(augment(batch), translation))
+                if class_weights is None:
+                    nll = context.nll(outputs, labels)
+                else:
+                    losses = cross_entropy(outputs, labels, reduction="none")
+                    nll = (class_weights[labels] * losses).mean()
                 (nll + penalty() if penalty else nll).backward()
             optimizer.step()
             total += nll.detach()
@@ -76,17 +86,19 @@ def validation_metrics(context: Context, forward: Forward) -> dict[str, float]:
     }
 
 
-def one_cycle(peak: float, steps: int) -> Callable[[int], float]:
-    """A step size that rises from a 25th of `peak` over 30% of the steps, then falls to zero.
+def scheduled(peak: float, steps: int, warm_up: float, decay: str) -> Callable[[int], float]:
+    """A step size that rises from a 25th of `peak` over a `warm_up` share of the steps.
 
-    Both numbers are the defaults of torch's `OneCycleLR`.
+    It then falls to zero along a `cosine` or `linear` path, or stays `constant`. A warm-up of 0.3
+    with a cosine is torch's `OneCycleLR` at its defaults.
     """
+    fall = {"cosine": cosine_decay, "linear": lambda done: 1 - done, "constant": lambda done: 1.0}
 
     def lr_at(step: int) -> float:
         progress = step / steps
-        if progress < 0.3:
-            return peak * (1 - 0.96 * cosine_decay(progress / 0.3))
-        return peak * cosine_decay((progress - 0.3) / 0.7)
+        if progress < warm_up:
+            return peak * (1 - 0.96 * cosine_decay(progress / warm_up))
+        return peak * fall[decay]((progress - warm_up) / (1 - warm_up))
 
     return lr_at
 

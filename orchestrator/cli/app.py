@@ -40,7 +40,7 @@ Skip = Annotated[bool, _flag("--skip-unreadable", DESCRIPTIONS["skip_unreadable"
 TaskName = Annotated[Text, _option("multiclass|binary", "Default: multiclass, if it was run.")]
 
 
-_WITHOUT_A_FLAG = ("image_size", "pretrained")
+_WITHOUT_A_FLAG = ("image_size", "frozen_blocks")
 _SET_HELP = " ".join(
     [
         "A setting. `orchestrate methods NAME` explains those like sgd.epochs=30.",
@@ -54,7 +54,7 @@ def sweep(
     all_methods: Annotated[bool, _flag("--all", "The study's 22 methods.")] = False,
     methods: Annotated[Text, _option("A,B", DESCRIPTIONS["methods"])] = None,
     data: Annotated[Text, _option("covid|digits|PATH", DESCRIPTIONS["data"])] = None,
-    preset: Annotated[Text, _option("smoke|quick|study", DESCRIPTIONS["preset"])] = None,
+    preset: Annotated[Text, _option("transfer|quick|smoke|study", DESCRIPTIONS["preset"])] = None,
     archs: Annotated[Text, _option("A,B", DESCRIPTIONS["archs"])] = None,
     seeds: Annotated[Text, _option("N", DESCRIPTIONS["seeds"])] = None,
     thresholds: Annotated[Text, _option("T,U", DESCRIPTIONS["thresholds"])] = None,

@@ -8,6 +8,7 @@ from typing import Any
 from uqsweep.methods.core.plugins import PluginFile, load_plugins
 from uqsweep.methods.core.registry import STUDY_METHODS, method_class, method_classes, summary_of
 from uqsweep.methods.networks.architectures import architecture_names
+from uqsweep.methods.networks.hub import BUILT_IN
 from uqsweep.orchestrator.terminal import say
 
 
@@ -28,6 +29,7 @@ def methods_command(names: list[str], plugins: list[str]) -> None:
     if not names:
         say("`orchestrate methods NAME` explains a method's settings.")
         say(f"Architectures: {', '.join(architecture_names())}, timm/NAME")
+        say(f"With @frozen or @finetuned: {', '.join(BUILT_IN)}, timm's names, hf-hub:OWNER/NAME")
 
 
 def default_text(field: Field[Any]) -> str:

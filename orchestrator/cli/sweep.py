@@ -50,8 +50,8 @@ def sweep_command(
 ) -> int:
     """Run, resume or only plan a sweep. Returns the exit status."""
     resolve = partial(resolve_settings, flags, assignments, config)
-    remote = _remote(where, resolve())
-    settings = resolve(lambda: "study" if _gpus(where, remote) else "quick")
+    remote = _remote(where, asked := resolve())
+    settings = resolve(lambda: _default_preset(asked, out, where, remote))
     out = out or Path("runs", f"{data_name(settings.data)}-{settings.preset}")
     machine = this_machine()
     here = f"this machine ({machine.cpus} cores, {machine.gpus} GPUs)"
@@ -123,14 +123,20 @@ def _remote(where: Where, settings: Settings) -> Remote | None:
     return Remote(cluster=str(found))
 
 
-def _gpus(where: Where, remote: Remote | None) -> int:
+def _default_preset(asked: Settings, out: Path | None, where: Where, remote: Remote | None) -> str:
+    if out and (earlier := RunFolder(out).settings()):
+        return earlier.preset
+    return "study" if asked.data == "covid" and _cluster_gpus(where, remote) else "transfer"
+
+
+def _cluster_gpus(where: Where, remote: Remote | None) -> int:
     if remote:
         return remote.head.call("gpus")
     if where.address:
         from uqsweep.orchestrator.scheduling.session import gpus_at
 
         return gpus_at(where.address)
-    return this_machine().gpus
+    return 0
 
 
 def _has_own_images(settings: Settings) -> bool:

@@ -23,6 +23,8 @@ def store_with(run: RunFolder, key: str) -> Store:
             found = Store(folder).record(key)
         if found.files:
             head.fetch(f"{there}/files/{key}", store.local_path / "files" / key)
+        if found.encoder_file and not store.exists(found.encoder_file):
+            head.fetch(f"{there}/pretrained", store.local_path / "pretrained")
         store.commit(key, found)
     if not store.exists(record):
         raise InputError(

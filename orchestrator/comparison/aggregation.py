@@ -8,6 +8,12 @@ from uqsweep.orchestrator.storage.results_csv import COLUMNS, METRICS
 
 CANDIDATE = ["method", "variant", "arch"]
 PIXELS = "pixels"  # as in methods.networks.architectures, which would import torch
+APPROACHES = NO_NETWORK, SCRATCH, FROZEN, FINE_TUNED = (
+    "no network",
+    "from scratch",
+    "frozen",
+    "fine-tuned",
+)
 _AVERAGED = [
     *METRICS,
     *(column for column in COLUMNS if column.startswith("validation_")),
@@ -46,6 +52,13 @@ def study_rows(rows: pd.DataFrame, network: str) -> pd.DataFrame:
     """The rows that the study compares: neural methods on one network, classical on pixels."""
     classical = rows["method"].isin(rows.loc[rows["arch"] == PIXELS, "method"])
     return rows[(rows["arch"] == PIXELS) | (~classical & (rows["arch"] == network))]
+
+
+def approach(arch: str) -> str:
+    """Which of `APPROACHES` an architecture belongs to."""
+    if arch == PIXELS:
+        return NO_NETWORK
+    return {"frozen": FROZEN, "finetuned": FINE_TUNED}.get(arch.rpartition("@")[2], SCRATCH)
 
 
 def networks_in(rows: pd.DataFrame) -> list[str]:

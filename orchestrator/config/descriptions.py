@@ -2,15 +2,15 @@
 
 DESCRIPTIONS = {
     "data": "The labelled images: `covid` (the default), `digits` or a path.",
-    "preset": "Where all other settings start. Default: `study` with a GPU, else `quick`.",
+    "preset": "Where settings start. Default: `transfer`, or `study` for covid on a GPU cluster.",
     "methods": "The methods to run. `all` is the study's 22, and `everything` all that exist.",
-    "archs": "The network architectures. `pixels` alone runs classical methods with no network.",
+    "archs": "Networks: `NAME` from scratch, `NAME@frozen` or `NAME@finetuned`. `pixels` is none.",
     "seeds": "Repeats of each trial, each from another random start.",
     "thresholds": "Probabilities from which the binary task predicts positive.",
     "tasks": "Some of `multiclass`, `binary` and `ood`. Default: all that the data allows.",
     "binary": "The binary task's two classes, the negative one first.",
     "image_size": "The side, in pixels, of the square that images are resized to.",
-    "pretrained": "Start networks from their published weights.",
+    "frozen_blocks": "Blocks at the start of a `@finetuned` backbone that stay as published.",
     "plugins": "Python files that define more methods or architectures.",
     "store": "The folder or URL where fits are kept. Default: RUN/store.",
     "external": "Test sets from elsewhere, in any form that `data` takes.",
@@ -24,5 +24,6 @@ DESCRIPTIONS = {
     "search": "Points that a hyperparameter search tries for each method; 0 is no search.",
     "settings": "Methods' settings that are fixed. A list of values is compared as variants.",
     "tuned": "Methods' settings that a search chose, by task and architecture.",
+    "arch_defaults": "Methods' defaults for one architecture, over those that it brings itself.",
     "defaults": "Methods' settings that a search starts from.",
 }

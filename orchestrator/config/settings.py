@@ -48,7 +48,7 @@ class Settings(BaseModel):
     tasks: Names = []
     binary: Names = []
     image_size: int = Field(ge=4, le=1024)
-    pretrained: bool = False
+    frozen_blocks: int = Field(0, ge=0)
     plugins: list[str] = []
     store: str = ""
     external: list[str] = []
@@ -63,6 +63,7 @@ class Settings(BaseModel):
     # Methods' settings. Where two sections give one setting, the upper one wins.
     settings: MethodSettings = {}
     tuned: dict[str, dict[str, MethodSettings]] = {}  # by task and architecture
+    arch_defaults: dict[str, MethodSettings] = {}
     defaults: MethodSettings = {}
 
 
@@ -81,7 +82,7 @@ def resolve_settings(
     flags: Mapping[str, Any],
     assignments: Sequence[str] = (),
     config_file: Path | None = None,
-    default_preset: Callable[[], str] = lambda: "quick",
+    default_preset: Callable[[], str] = lambda: "transfer",
 ) -> Settings:
     """Combine flags, `--set` assignments, a config file and the preset, strongest first."""
     config = _read_config(config_file) if config_file else {}
@@ -92,6 +93,11 @@ def resolve_settings(
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     merged = merge(merge({**PRESETS[preset], "preset": preset}, config), flagged)
+    if "pretrained" in merged:
+        raise InputError(
+            "The setting `pretrained` is gone. Remove it, and for pretrained weights name an "
+            "architecture as in --archs resnet18@finetuned or --archs resnet18@frozen."
+        )
     try:
         settings = Settings(**merged)
     except ValidationError as error:
@@ -100,6 +106,14 @@ def resolve_settings(
         if task not in TASKS:
             raise unknown("task", task, TASKS)
     return settings
+
+
+def from_format_1(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A `config.yaml` of format 1, which is known by its key `pretrained`, in today's terms."""
+    current = {key: value for key, value in config.items() if key != "pretrained"}
+    if "pretrained" in config and "defaults" in config:  # architectures had none of their own
+        current["arch_defaults"] = {arch: {} for arch in config.get("archs", [])}
+    return current
 
 
 def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,6 +161,8 @@ def _read_config(file: Path) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"{file} must hold `key: value` lines, such as `seeds: 3`.")
     given = {key: value for key, value in config.items() if value not in ("", "null", "~")}
+    if given.get("pretrained") == "false":
+        given = from_format_1(given)
     return _with_absolute_paths(given, file.parent)
 
 

@@ -4,7 +4,9 @@ from typing import Any
 
 from uqsweep.data.errors import InputError, unknown
 from uqsweep.methods.core.registry import STUDY_METHODS, create, method_class, method_classes
-from uqsweep.methods.networks.architectures import PIXELS, architecture
+from uqsweep.methods.networks.architectures import PIXELS, architecture, architecture_names
+from uqsweep.methods.networks.hub import BUILT_IN
+from uqsweep.methods.networks.transfer import FINETUNED, backbone_and_mode
 from uqsweep.orchestrator.config.settings import MethodSettings, Settings
 
 
@@ -17,28 +19,46 @@ def validated(settings: Settings) -> Settings:
         if name not in runnable:
             raise unknown("method", name, runnable)
     networks = [arch for arch in settings.archs if arch != PIXELS]
-    for arch in networks:
-        if not architecture(arch).has_pretrained and settings.pretrained:
-            raise InputError(f"{arch} has no pretrained weights. Choose others with --archs.")
+    modes = {_checked_mode(arch) for arch in networks}
+    if settings.frozen_blocks and FINETUNED not in modes:
+        raise InputError("frozen_blocks is for fine-tuning. Add NAME@finetuned to --archs.")
     if not networks and (neural := [m for m in methods if not method_class(m).classical]):
         raise InputError(f"{neural[0]} needs a network. Add one to --archs, such as small.")
     for task, by_arch in settings.tuned.items():
         if task not in ("multiclass", "binary"):
             raise unknown("task under tuned", task, ["multiclass", "binary"])
         for arch in by_arch.keys() - {PIXELS}:
-            architecture(arch)
+            _checked_mode(arch)
+    for arch in settings.arch_defaults.keys() - {PIXELS}:
+        _checked_mode(arch)
     return settings.model_copy(
         update={
             "methods": methods,
             "thresholds": sorted(set(settings.thresholds)),
             "settings": _all_typed(settings.settings),
             "defaults": _all_typed(settings.defaults, single=True),
+            "arch_defaults": {
+                arch: _all_typed(given, single=True)
+                for arch, given in settings.arch_defaults.items()
+            },
             "tuned": {
                 task: {arch: _all_typed(chosen, single=True) for arch, chosen in by_arch.items()}
                 for task, by_arch in settings.tuned.items()
             },
         }
     )
+
+
+def _checked_mode(arch: str) -> str:
+    """Refuse an unknown architecture. A backbone's name is checked when it is fetched."""
+    name, mode = backbone_and_mode(arch)
+    if not mode and name not in architecture_names() and (name in BUILT_IN or ":" in name):
+        raise InputError(
+            f"{name} is a pretrained backbone. Pass {name}@frozen or {name}@finetuned."
+        )
+    if not mode:
+        architecture(name)
+    return mode
 
 
 def _all_typed(settings: MethodSettings, single: bool = False) -> MethodSettings:

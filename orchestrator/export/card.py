@@ -13,8 +13,10 @@ from uqsweep.orchestrator.storage.store import Record
 
 def model_card(run: RunFolder, trial: TrialResult, model: Description, record: Record) -> str:
     """The Markdown text of `MODEL_CARD.md`: what the model is, its test metrics and its limits."""
-    audit, size = run.audit(), record.problem["size"]
-    tone = "grey" if record.problem["channels"] == 1 else "colour"
+    audit, problem = run.audit(), record.problem
+    size = problem["backbone"]["image_size"] if problem.get("backbone") else problem["size"]
+    tone = "grey" if problem["channels"] == 1 and not problem.get("encoder") else "colour"
+    origin = run.index.backbones.get(trial.id.arch, {})
     limits = [
         "A research model, not a medical device. It has met only the classes above, and may be "
         "confident about anything else.",
@@ -28,6 +30,7 @@ def model_card(run: RunFolder, trial: TrialResult, model: Description, record: R
         f"Classes: {', '.join(model.classes)}",
         f"Data: {run.index.shared['the data']}",
         f"Input: any size, resized to {size}×{size}, in {tone}",
+        *([f"Backbone: {', '.join(f'{k} {v}' for k, v in origin.items() if v)}"] if origin else []),
         f"Settings: {', '.join(f'{key}={value}' for key, value in record.settings.items())}",
         f"Temperature: {model.temperature:.3f}" if model.temperature else "No temperature scaling",
     ]

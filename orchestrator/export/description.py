@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from uqsweep.data.decoding.decode import DECODER_VERSION
 from uqsweep.data.errors import InputError
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 
 
 class Description(BaseModel):

@@ -15,10 +15,12 @@ from uqsweep.data.errors import InputError, listed
 from uqsweep.data.reading.files import COLLECTION_SUFFIXES, image_files, read_file
 from uqsweep.data.reading.listing import Entry, Listing
 from uqsweep.data.reading.sources import list_source
+from uqsweep.methods.classical.projection import projected
 from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.plugins import method_version
 from uqsweep.methods.core.registry import method_classes
-from uqsweep.methods.networks.images import Images
+from uqsweep.methods.core.state import State
+from uqsweep.methods.networks.images import EncodedImages, Images
 from uqsweep.orchestrator.export.description import Description
 from uqsweep.orchestrator.scoring.decisions import (
     conformal_sets,
@@ -28,6 +30,7 @@ from uqsweep.orchestrator.scoring.decisions import (
 )
 from uqsweep.orchestrator.scoring.results import prediction_table
 from uqsweep.orchestrator.storage.store import Store
+from uqsweep.orchestrator.worker.encoding import encode_new
 from uqsweep.orchestrator.worker.execution import draw_seed, load_state
 
 Reader = Callable[[], bytes | np.ndarray]
@@ -49,10 +52,12 @@ def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -
     if not readers:
         raise InputError("Found no images. Pass image files, or folders that hold some.")
     listing = Listing([Entry(name, "") for name in readers], lambda name: readers[name](), "")
-    size, unreadable = state.problem.size, []
+    size, unreadable = state.problem.image_size, []
     names: list[str] = []
-    with tempfile.TemporaryFile() as spool:
-        pixels = np.memmap(spool, np.uint8, "w+", shape=(len(readers), size, size, 3))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        pixels = np.memmap(
+            Path(scratch, "pixels"), np.uint8, "w+", shape=(len(readers), size, size, 3)
+        )
         for name, result in zip(readers, decode_all(listing, size, model.decoder), strict=True):
             if isinstance(result, str):
                 unreadable.append(f"{name}: {result}")
@@ -64,8 +69,7 @@ def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -
                 "Repair or remove these images, or go on without them with --skip-unreadable:"
                 + listed(unreadable, 200)
             )
-        rows = np.arange(len(names))
-        images = Images(pixels, rows, rows, state.problem.channels, device)
+        images = _model_input(store, model.fit, state, pixels[: len(names)], Path(scratch))
         found = predict(state, images, draw_seed(model.fit))
     unlabelled = pd.DataFrame({"image": names, "label": "", "split": ""})
     table = prediction_table(
@@ -79,6 +83,18 @@ def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -
     table = _with_decisions(table, model)
     table.attrs["skipped"] = unreadable
     return table
+
+
+def _model_input(store: Store, key: str, state: State, pixels: np.ndarray, scratch: Path) -> Images:
+    """The images as the fit takes them: as they are, or through its encoder and projection."""
+    rows, encoder = np.arange(len(pixels)), state.problem.encoder
+    if encoder is None:
+        return Images(pixels, rows, rows, state.problem.channels, state.device)
+    images = Images(pixels, rows, rows, 3, state.device)
+    features = encode_new(encoder, store, images, scratch / "features.npy")
+    images = EncodedImages(features, rows, rows, 0, state.device)
+    projection = store.record(key).projection
+    return projected(load_state(store, projection, state.device), images) if projection else images
 
 
 def _with_decisions(table: pd.DataFrame, model: Description) -> pd.DataFrame:
@@ -114,7 +130,7 @@ def _readers(path: Path) -> Iterator[tuple[str, Reader]]:
 
 def _check_fit(store: Store, key: str) -> None:
     record = store.record(key)
-    for file in record.files.values():
+    for file in filter(None, [*record.files.values(), record.encoder_file]):
         if ".." in re.split(r"[\\/]", file) or not store.exists(file):
             raise ValueError(file)
     method = method_classes().get(record.method)
@@ -123,5 +139,5 @@ def _check_fit(store: Store, key: str) -> None:
             f"This model needs the plugin that defines {record.method}, exactly as it was when the "
             "model was fitted. Install it, or pass its file with --plugin."
         )
-    for parent in record.parents:
+    for parent in record.needs:
         _check_fit(store, parent)

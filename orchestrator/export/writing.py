@@ -113,7 +113,9 @@ def _copy_fit(store_with: StoreWith, target: Store, key: str, with_training_data
             f"A {record.method} model holds features of the training images. Pass "
             "--include-training-data if they may be shared, or choose another --method."
         )
-    for parent in record.parents:
+    if (weights := record.encoder_file) and not target.exists(weights):
+        target.write(weights, source.read(weights))
+    for parent in record.needs:
         _copy_fit(store_with, target, parent, with_training_data)
     files = {part: file for part, file in record.files.items() if not part.startswith("training_")}
     for file in files.values():

@@ -14,6 +14,7 @@ from uqsweep.methods.core.method import Method
 from uqsweep.methods.core.registry import method_class
 from uqsweep.methods.core.settings import identifying
 from uqsweep.methods.networks.architectures import PIXELS
+from uqsweep.methods.networks.encoders import Encoder
 from uqsweep.methods.networks.network import ModelSpec
 
 
@@ -27,6 +28,7 @@ class ImageSet:
     groups: np.ndarray
     source: str  # the key of the array that `rows` index
     corruption: str = ""
+    encodings: tuple["EncodeJob", ...] = ()  # if any, their features stand in for the pixels
 
     @classmethod
     def of(cls, table: pd.DataFrame, classes: tuple[str, ...], source: str) -> "ImageSet":
@@ -39,11 +41,33 @@ class ImageSet:
     def subset(self, indices: np.ndarray) -> "ImageSet":
         """The images at these positions, which may repeat."""
         rows, labels, groups = (array[indices] for array in (self.rows, self.labels, self.groups))
-        return ImageSet(digest(self.key, indices.tolist()), rows, labels, groups, self.source)
+        key = digest(self.key, indices.tolist())
+        return replace(self, key=key, rows=rows, labels=labels, groups=groups)
 
     def under(self, corruption: str) -> "ImageSet":
         """The same images with a corruption, such as `blur-2`."""
         return replace(self, key=digest(self.key, corruption), corruption=corruption)
+
+
+@dataclass(frozen=True, eq=False)
+class EncodeJob:
+    """Pass some images through a frozen encoder, for every task, seed and method to share."""
+
+    encoder: Encoder
+    images: ImageSet
+    effort = 1.0
+    needs = ()
+    runs_network = True
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of the weights, the preprocessing and the pixels."""
+        return digest("encode", asdict(self.encoder), self.images.key)
+
+    @property
+    def label(self) -> str:
+        """Its name in progress lines and failures."""
+        return f"encoding of {len(self.images.rows):,} images by {self.encoder.backbone.model}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +82,7 @@ class FitJob:
     validation: ImageSet
     seed: int
     parents: tuple["FitJob", ...]
+    projection: "FitJob | None"  # reduces a frozen backbone's features to the method's input
     # The fields below do not affect the result, so they are not in the key.
     label: str
     classical: bool
@@ -81,13 +106,13 @@ class FitJob:
             "fit",
             [self.method, self.version, settings, problem, self.seed],
             [self.train.key, self.validation.key],
-            [parent.key for parent in self.parents],
+            [fit.key for fit in (*self.parents, self.projection) if fit],
         )
 
     @property
     def needs(self) -> tuple["Job", ...]:
         """The jobs that must finish first."""
-        return self.parents
+        return *self.parents, *filter(None, [self.projection]), *self.train.encodings
 
     @property
     def runs_network(self) -> bool:
@@ -111,7 +136,7 @@ class ReduceJob:
     @property
     def needs(self) -> tuple["Job", ...]:
         """The jobs that must finish first."""
-        return (self.fit,)
+        return self.fit, *self.images.encodings
 
     @property
     def label(self) -> str:
@@ -141,7 +166,7 @@ class PredictJob:
         """The fit, and for a classical method the images' features."""
         if self.fit.classical:
             return self.fit, ReduceJob(self.fit.parents[0], self.images)
-        return (self.fit,)
+        return self.fit, *self.images.encodings
 
     @property
     def label(self) -> str:
@@ -164,10 +189,10 @@ class PredictJob:
         return self.fit.runs_network
 
 
-Job = FitJob | ReduceJob | PredictJob
+Job = EncodeJob | FitJob | ReduceJob | PredictJob
 
 
-def fit_of(job: Job) -> FitJob:
+def fit_of(job: FitJob | ReduceJob | PredictJob) -> FitJob:
     """The job itself if it is a fit, else the fit that it applies."""
     return job if isinstance(job, FitJob) else job.fit
 

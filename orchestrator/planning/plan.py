@@ -12,16 +12,19 @@ import pandas as pd
 from uqsweep.data.dataset import Dataset
 from uqsweep.data.decoding.corruptions import CORRUPTIONS
 from uqsweep.data.errors import InputError
+from uqsweep.methods.classical.projection import PROJECTION, Projection
 from uqsweep.methods.core.lineage import Member, fit_seed, parent_place
-from uqsweep.methods.core.method import Method
 from uqsweep.methods.core.plugins import method_version, source_version
-from uqsweep.methods.core.registry import create, method_class, search_ranges, settings_of
-from uqsweep.methods.core.settings import SearchRange
+from uqsweep.methods.core.registry import method_class, settings_of
 from uqsweep.methods.networks.architectures import PIXELS, architecture
 from uqsweep.methods.networks.network import ModelSpec
+from uqsweep.methods.networks.transfer import is_frozen
 from uqsweep.orchestrator.config.settings import Settings
+from uqsweep.orchestrator.planning.backbones import Pretrained
+from uqsweep.orchestrator.planning.encoding import encode_jobs
 from uqsweep.orchestrator.planning.inputs import Inputs
 from uqsweep.orchestrator.planning.jobs import (
+    EncodeJob,
     FitJob,
     ImageSet,
     Job,
@@ -29,16 +32,14 @@ from uqsweep.orchestrator.planning.jobs import (
     lineage,
     with_ancestors,
 )
+from uqsweep.orchestrator.planning.method_settings import Overrides, SettingSources
 from uqsweep.orchestrator.planning.tasks import Task
 from uqsweep.orchestrator.planning.trial_id import TrialId
 
 HELD_OUT = ("validation", "calibration", "test")
 MAX_TRIALS = 200_000
-# `method.setting` to the value that one variant gives it.
-Overrides = Mapping[str, Any]
 # Some images: their rows of the data's table, and the same as a worker is given them.
 Selection = tuple[pd.DataFrame, ImageSet]
-SEARCHED = "searched"  # stands in a recipe for a value that differs between tasks and networks
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +67,9 @@ class Planner:
 
     settings: Settings
     inputs: Inputs
-    pretrained: Mapping[str, str] = field(default_factory=dict)  # architecture to weights' hash
+    backbones: Mapping[str, Pretrained] = field(default_factory=dict)  # by architecture
     _sets: dict[tuple[Any, ...], Selection] = field(default_factory=dict)
+    _encodings: dict[tuple[Any, ...], tuple[EncodeJob, ...]] = field(default_factory=dict)
     _fits: dict[tuple[Any, ...], FitJob] = field(default_factory=dict)
     _problems: dict[tuple[Any, ...], ModelSpec] = field(default_factory=dict)
 
@@ -75,6 +77,11 @@ class Planner:
     def dataset(self) -> Dataset:
         """The main data set."""
         return self.inputs.dataset
+
+    @property
+    def sources(self) -> SettingSources:
+        """Where the methods' settings come from."""
+        return SettingSources(self.settings)
 
     def with_settings(self, **changes: Any) -> "Planner":
         """A planner for the same data with some settings replaced."""
@@ -122,57 +129,40 @@ class Planner:
 
         `member` is its place in an ensemble, and `rows` picks some of the training images.
         """
-        own_seed, whole = (
-            fit_seed(seed, member, name),
-            self.images(task, task.classes, ("train",))[1],
-        )
+        own_seed = fit_seed(seed, member, name)
+        whole = self.images(task, task.classes, ("train",))[1]
         train = whole if rows is None else whole.subset(rows)
         identity = (task.model, arch, repr(overrides), own_seed, train.key)
         if identity not in self._fits:
-            method = self.method(name, overrides, self.tuned(task, arch, name))
+            method = self.sources.method(name, arch, overrides, task)
             places = [
-                (
-                    parent.method,
-                    parent_place(parent, seed, member, rows, whole.groups, whole.labels),
-                )
-                for parent in method.parents(arch)
+                (p.method, parent_place(p, seed, member, rows, whole.groups, whole.labels))
+                for p in method.parents(arch)
             ]
             parents = tuple(self.fit(task, n, arch, overrides, seed, *place) for n, place in places)
+            problem, projection = self._problem(task, arch), None
+            if is_frozen(arch) and name != PROJECTION:
+                projection = self.fit(task, PROJECTION, arch, overrides, seed=0)  # for all seeds
+                count = Projection(**projection.settings).count(len(whole.rows), problem.channels)
+                problem = replace(problem, channels=count)
             which = f" member {'.'.join(map(str, member))}" if any(member) else ""
             self._fits[identity] = FitJob(
                 method=name,
                 version=method_version(type(method)),
                 settings=settings_of(method),
-                problem=self._problem(task, arch),
-                train=train,
-                validation=self.images(task, task.classes, ("validation",))[1],
+                problem=problem,
+                train=self._as_seen_by(arch, train),
+                validation=self._as_seen_by(
+                    arch, self.images(task, task.classes, ("validation",))[1]
+                ),
                 seed=own_seed,
                 parents=parents,
+                projection=projection,
                 label=f"{name}{which} ({task.model}, {arch}, seed {seed})",
                 instance=method,
                 classical=method.classical,
             )
         return self._fits[identity]
-
-    def method(
-        self, name: str, overrides: Overrides, tuned: Mapping[str, Any] | None = None
-    ) -> Method:
-        """The method with every source of settings applied, the variant's `overrides` last."""
-        given = {key: _values(v)[0] for key, v in self.settings.settings.get(name, {}).items()}
-        own = {k.partition(".")[2]: v for k, v in overrides.items() if k.startswith(f"{name}.")}
-        return create(
-            name, {**self.settings.defaults.get(name, {}), **(tuned or {}), **given, **own}
-        )
-
-    def tuned(self, task: Task, arch: str, name: str) -> dict[str, Any]:
-        """What a search chose for a method, less the settings that the user has fixed."""
-        chosen = self.settings.tuned.get(task.model, {}).get(arch, {}).get(name, {})
-        return {k: v for k, v in chosen.items() if k not in self.settings.settings.get(name, {})}
-
-    def free_ranges(self, name: str) -> dict[str, SearchRange]:
-        """The settings that a search may change."""
-        fixed = self.settings.settings.get(name, {})
-        return {k: v for k, v in search_ranges(method_class(name)).items() if k not in fixed}
 
     def images(self, task: Task, classes: tuple[str, ...], splits: tuple[str, ...]) -> Selection:
         """The images of some classes in some splits, labelled for a task."""
@@ -185,9 +175,24 @@ class Planner:
         """The names of a method's ancestors, each after its own, and then the method's."""
         if name in path:
             raise InputError(f"The method {name} is its own parent: {' > '.join([*path, name])}.")
-        parents = dict.fromkeys(parent.method for parent in self.method(name, {}).parents(arch))
+        method = self.sources.method(name, arch, {})
+        parents = dict.fromkeys(parent.method for parent in method.parents(arch))
         above = [a for parent in parents for a in self.ancestry(parent, arch, (*path, name))]
-        return list(dict.fromkeys([*above, name]))
+        return list(dict.fromkeys([*[PROJECTION] * is_frozen(arch), *above, name]))
+
+    def _as_seen_by(self, arch: str, images: ImageSet) -> ImageSet:
+        """The images, with the jobs that encode them if this architecture has a frozen part."""
+        if not (encoder := self.backbones[arch].encoder if arch in self.backbones else None):
+            return images
+        identity = (arch, images.source, images.key if images.corruption else "")
+        if identity not in self._encodings:
+            datasets = {d.pixels_key: d for d in self.inputs.by_test_set.values()}
+            # All of a data set is encoded, whatever a task needs, so that any later sweep finds it.
+            table = datasets[images.source].images
+            table = table.loc[images.rows] if images.corruption else table
+            jobs = encode_jobs(encoder, table, images.source, images.corruption)
+            self._encodings[identity] = jobs
+        return replace(images, encodings=self._encodings[identity])
 
     def _test_sets(self, task: Task, corruptions: bool) -> Iterator[tuple[str, list[Selection]]]:
         held_out = [self.images(task, classes, HELD_OUT) for classes in (task.classes, task.unseen)]
@@ -221,9 +226,13 @@ class Planner:
     ) -> Iterator[Trial]:
         fit = self.fit(task, name, arch, overrides, seed)
         variant = ",".join(f"{k.removeprefix(f'{name}.')}={v}" for k, v in overrides.items())
-        recipe = {k: v for k, v in self._recipe(task, fit) if k not in overrides}
+        recipe = dict(
+            pair for f in lineage(fit) for pair in self.sources.recipe(task, f, overrides)
+        )
         predictions = {
-            test_set: tuple(PredictJob(fit, images) for _, images in selection)
+            test_set: tuple(
+                PredictJob(fit, self._as_seen_by(arch, images)) for _, images in selection
+            )
             for test_set, selection in test_sets.items()
         }
         for test_set, selection in test_sets.items():
@@ -237,14 +246,6 @@ class Planner:
                 held_out_table=test_sets["test"][0][0],
                 recipe=recipe,
             )
-
-    def _recipe(self, task: Task, last: FitJob) -> Iterator[tuple[str, Any]]:
-        for fit in lineage(last):
-            searched = set(self.tuned(task, fit.problem.arch, fit.method))
-            searched |= set(self.free_ranges(fit.method) if self.settings.search else ())
-            yield f"the version of {fit.method}", fit.version
-            for key, value in fit.settings.items():
-                yield f"{fit.method}.{key}", SEARCHED if key in searched else value
 
     def _variants(self, name: str, arch: str) -> Iterator[Overrides]:
         varied = {
@@ -260,14 +261,12 @@ class Planner:
         if (identity := (task.classes, arch)) not in self._problems:
             # Only training images decide whether a model sees colour.
             channels = int(self.images(task, task.classes, ("train",))[0]["channels"].max())
-            self._problems[identity] = ModelSpec(
-                arch=arch,
-                classes=len(task.classes),
-                channels=channels,
-                size=self.settings.image_size,
-                pretrained=self.pretrained.get(arch, ""),
-                arch_version="" if arch == PIXELS else source_version(architecture(arch).build),
-            )
+            problem = ModelSpec(arch, len(task.classes), channels, self.settings.image_size)
+            if arch in self.backbones:
+                problem = self.backbones[arch].applied_to(problem)
+            elif arch != PIXELS:
+                problem = replace(problem, arch_version=source_version(architecture(arch).build))
+            self._problems[identity] = problem
         return self._problems[identity]
 
 
@@ -276,7 +275,3 @@ def _selected(
 ) -> Selection:
     table = dataset.select(classes, splits)
     return table, ImageSet.of(table, task.classes, dataset.pixels_key)
-
-
-def _values(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]

@@ -4,13 +4,24 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from uqsweep.orchestrator.comparison.aggregation import PIXELS
+from uqsweep.orchestrator.comparison.aggregation import (
+    FINE_TUNED,
+    FROZEN,
+    NO_NETWORK,
+    SCRATCH,
+    approach,
+)
 from uqsweep.orchestrator.comparison.evidence import HIGHER_IS_BETTER, Candidate, Evidence
 from uqsweep.orchestrator.comparison.recommendation import METRIC_NAMES, interval_text, recommend
 from uqsweep.orchestrator.comparison.statistics import LEVEL, holm
 from uqsweep.orchestrator.scoring.uncertainty import REFERRED
 
 Question = tuple[str, Candidate, Candidate, str]  # the question's text, challenger, rival, metric
+_APPROACH_QUESTIONS = (
+    ("Is deep learning worth it?", (SCRATCH, FROZEN, FINE_TUNED), (NO_NETWORK,)),
+    ("Do pretrained weights beat training from scratch?", (FROZEN, FINE_TUNED), (SCRATCH,)),
+    ("Does fine-tuning beat a frozen backbone?", (FINE_TUNED,), (FROZEN,)),
+)
 
 
 def answers(by_task: Mapping[str, Evidence]) -> Iterator[tuple[str, str]]:
@@ -37,11 +48,13 @@ def answers(by_task: Mapping[str, Evidence]) -> Iterator[tuple[str, str]]:
 
 
 def _questions(evidence: Evidence) -> Iterator[Question]:
-    on_pixels = [c for c in evidence.unscaled if c.arch == PIXELS]
-    deep = [c for c in evidence.unscaled if c.arch != PIXELS]
-    if on_pixels and deep:
-        challenger, rival = (evidence.ranked("accuracy", group)[0] for group in (deep, on_pixels))
-        yield "Is deep learning worth it?", challenger, rival, "accuracy"
+    ranked = evidence.ranked("accuracy", evidence.unscaled)
+    for question, *sides in _APPROACH_QUESTIONS:
+        challenger, rival = (
+            next((c for c in ranked if approach(c.arch) in s), None) for s in sides
+        )
+        if challenger and rival:
+            yield question, challenger, rival, "accuracy"
     averaging = [
         candidate
         for candidate, record in evidence.records.items()

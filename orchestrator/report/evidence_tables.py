@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 import pandas as pd
 
 from uqsweep.data.audit.shortcuts import Floor
+from uqsweep.orchestrator.comparison.aggregation import APPROACHES, approach
 from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence
 from uqsweep.orchestrator.comparison.recommendation import METRIC_NAMES, interval_text
 from uqsweep.orchestrator.report.tables import Table, name_cells, with_floors
@@ -34,6 +35,36 @@ def accuracy_table(evidence: Evidence, floors: list[Floor]) -> Table:
     cells = with_floors(_cells(evidence, list(verdicts), columns), floors)
     title = "Accuracy" + (f" at threshold {evidence.threshold}" if evidence.threshold else "")
     return Table(f"{evidence.task}-accuracy", title, cells, _VERDICTS)
+
+
+def approach_tables(evidence: Evidence) -> list[Table]:
+    """Each architecture's best method side by side, if the run has more than one architecture."""
+    ranked = evidence.ranked("accuracy", evidence.unscaled)
+    best = {candidate.arch: candidate for candidate in reversed(ranked)}
+    if len(best) < 2:
+        return []
+    verdicts = evidence.verdicts("accuracy", best.values())
+    shown = sorted(verdicts, key=lambda c: APPROACHES.index(approach(c.arch)))
+
+    def encoder_seconds(candidate: Candidate) -> float:
+        return evidence.records[candidate].trials[0].details.get("encoder_seconds") or 0.0
+
+    columns: dict[str, Column] = {
+        "approach": lambda c: approach(c.arch),
+        "accuracy": lambda c: interval_text(evidence, c, "accuracy"),
+        "against the leader": verdicts.__getitem__,
+        "NLL, with a temperature": lambda c: interval_text(evidence, c.scaled, "nll"),
+        "encoder seconds, once": lambda c: _text(encoder_seconds(c) or math.nan, 1),
+        "other seconds, a seed": lambda c: _text(
+            evidence.records[c].seconds - encoder_seconds(c), 1
+        ),
+    }
+    note = (
+        "Each architecture's most accurate method on validation images. A frozen encoder runs "
+        f"once, for all methods, seeds and tasks. {_VERDICTS}"
+    )
+    title = "Side by side: " + ", ".join(dict.fromkeys(approach(c.arch) for c in shown))
+    return [Table(f"{evidence.task}-approaches", title, _cells(evidence, shown, columns), note)]
 
 
 def calibration_table(evidence: Evidence) -> Table:

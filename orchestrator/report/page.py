@@ -63,7 +63,7 @@ def write_pages(run: RunFolder) -> None:
     sections.append(Section("External test sets", tables))
     if audit:
         sections.append(Section("Data", audit_tables(audit), lines=list(audit.findings())))
-    about = [*caveat_tables(results), *_search_tables(run), *_glossary(run)]
+    about = [*caveat_tables(results), *_search_tables(run), *_backbone_tables(run), *_glossary(run)]
     sections.append(Section("Methods and failures", about))
     sections = [section for section in sections if section.tables]
 
@@ -100,6 +100,7 @@ def _task_section(evidence: Evidence, floors: list[Floor], results: pd.DataFrame
             tested = rows[rows["test_set"] == "test"]
             section.tables += [rank_table(tested, network) for network in networks_in(tested)]
         section.tables += [
+            *evidence_tables.approach_tables(evidence),
             evidence_tables.accuracy_table(evidence, floors),
             evidence_tables.calibration_table(evidence),
             evidence_tables.uncertainty_table(evidence),
@@ -121,6 +122,11 @@ def _glossary(run: RunFolder) -> list[Table]:
     summaries = {trial.id.method: trial.details["summary"] for trial in run.index.finished}
     cells = pd.DataFrame(sorted(summaries.items()), columns=["method", "what it is"])
     return [Table("glossary", "The methods", cells)] if summaries else []
+
+
+def _backbone_tables(run: RunFolder) -> list[Table]:
+    rows = [{"arch": arch, **origin} for arch, origin in run.index.backbones.items()]
+    return [Table("backbones", "Pretrained weights", pd.DataFrame(rows))] if rows else []
 
 
 def _search_tables(run: RunFolder) -> list[Table]:

@@ -1,5 +1,6 @@
 """The aggregated tables, as text cells that any format can show."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -98,7 +99,7 @@ def rank_table(rows: pd.DataFrame, network: str) -> Table:
     )
     thresholds = ", ".join(f"{value:g}" for value in sorted(rows["threshold"].unique()))
     title = f"Binary ranks with {network}, averaged over thresholds {thresholds}"
-    return Table(f"binary-ranks-{network.replace('/', '-')}", title, cells)
+    return Table(f"binary-ranks-{re.sub('[/:]', '-', network)}", title, cells)
 
 
 def caveat_tables(results: pd.DataFrame) -> list[Table]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from uqsweep.orchestrator.planning.jobs import Job, fit_of
+from uqsweep.orchestrator.planning.jobs import EncodeJob, Job, fit_of
 from uqsweep.orchestrator.scheduling.resources import Capacity, Request
 
 _SHARES = (0.125, 0.25, 0.5, 1.0)  # the fractions of a GPU that a job can be given
@@ -46,5 +46,7 @@ def release_card(device: torch.device) -> float | None:
 
 
 def _kind(job: Job) -> Hashable:
+    if isinstance(job, EncodeJob):
+        return job.encoder
     fit = fit_of(job)
     return type(job).__name__, fit.method, repr(fit.settings), fit.problem

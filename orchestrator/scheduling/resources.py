@@ -12,12 +12,13 @@ import torch
 from uqsweep.data.errors import InputError
 from uqsweep.methods.networks.architectures import PIXELS
 from uqsweep.methods.networks.network import ModelSpec, count_weights
-from uqsweep.orchestrator.planning.jobs import FitJob, Job, fit_of
+from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job, fit_of
 from uqsweep.orchestrator.storage.store import Store
 
 _UNMEASURED_SHARE = 0.25  # of a GPU, for a small job whose memory has not been measured yet
 # A job within both limits (weights, and pixels a side) is small enough to share a GPU.
 _SMALL_WEIGHTS, _SMALL_IMAGE = 5_000_000, 128
+_SMALL_ENCODER_WEIGHTS = 100_000_000  # an encoder keeps no gradients or activations
 _MOST_CPU_WORKERS = 8  # on one node; further cores become threads of these workers
 
 
@@ -70,10 +71,13 @@ class Capacity:
 
     def request_for(self, job: Job) -> Request:
         """What a job reserves, judged by whether it runs a network and by that network's size."""
-        problem = fit_of(job).problem
         if not job.runs_network:
             return Request(1 if self.gpus else self._threads(2e9))
-        small = weights_of(problem) <= _SMALL_WEIGHTS and problem.size <= _SMALL_IMAGE
+        if isinstance(job, EncodeJob):
+            small = job.encoder.backbone.parameters <= _SMALL_ENCODER_WEIGHTS
+        else:
+            problem = fit_of(job).problem
+            small = weights_of(problem) <= _SMALL_WEIGHTS and problem.size <= _SMALL_IMAGE
         if self.gpus:
             return Request(1, _UNMEASURED_SHARE if small else 1.0)
         return Request(self._threads(2e9 if small else 10e9))
@@ -105,6 +109,9 @@ def disk_needed(jobs: Iterable[Job]) -> int:
     """An estimate, in bytes, of what these jobs leave in the store and the run folder."""
     total = checkpoint = 0.0
     for job in jobs:
+        if isinstance(job, EncodeJob):
+            total += 4 * job.encoder.width * len(job.images.rows)
+            continue
         problem = fit_of(job).problem
         if not isinstance(job, FitJob):
             total += 32 * len(job.images.rows) * (problem.classes + 16)

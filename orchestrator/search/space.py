@@ -23,8 +23,8 @@ class Search:
 
     @property
     def needs(self) -> tuple[Job, ...]:
-        """The parents, and for a classical method the validation images' features."""
-        return (*self.start.parents, *PredictJob(self.start, self.start.validation).needs[1:])
+        """What its fits need, and for a classical method the validation images' features."""
+        return (*self.start.needs, *PredictJob(self.start, self.start.validation).needs[1:])
 
     @cached_property
     def key(self) -> str:
@@ -41,7 +41,8 @@ def pending_searches(planner: Planner, tasks: list[Task]) -> dict[SearchId, Task
         for name in settings.methods
         for arch in planner.archs_of(name)
         for ancestor in planner.ancestry(name, arch)
-        if planner.free_ranges(ancestor).keys() - planner.tuned(task, arch, ancestor).keys()
+        if planner.sources.search_ranges(ancestor, arch).keys()
+        - planner.sources.tuned(task, arch, ancestor).keys()
     }
 
 
@@ -52,6 +53,7 @@ def next_stage(planner: Planner, pending: dict[SearchId, Task]) -> list[Search]:
         ancestors = planner.ancestry(search.method, search.arch)[:-1]
         if not any(search._replace(method=name) in pending for name in ancestors):
             start = planner.fit(task, search.method, search.arch, {}, seed=0)
-            ranges, stop = planner.free_ranges(search.method), start.instance.earliest_stop()
+            ranges = planner.sources.search_ranges(search.method, search.arch)
+            stop = start.instance.earliest_stop()
             stage.append(Search(search, start, ranges, planner.settings.search, stop))
     return stage

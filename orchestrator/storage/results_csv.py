@@ -16,7 +16,7 @@ COLUMNS = [
     *IDENTITY,
     *("status", "reason", "predictions"),
     *METRICS,
-    *("fit_seconds", "predict_seconds", "search_seconds", "predicted_images"),
+    *("fit_seconds", "predict_seconds", "encoder_seconds", "search_seconds", "predicted_images"),
     *("validation_accuracy", "validation_nll", "validation_ece", "validation_ood_auroc"),
     *("temperature", "draws", "epistemic", "collapsed", "ess", "rhat", "notes"),
 ]

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from uqsweep.data.audit.findings import Audit
 from uqsweep.data.errors import InputError
-from uqsweep.orchestrator.config.settings import Settings
+from uqsweep.orchestrator.config.settings import Settings, from_format_1
 from uqsweep.orchestrator.storage.files import csv_text, write_atomically
 from uqsweep.orchestrator.storage.results_csv import results_table
 from uqsweep.orchestrator.storage.run_index import RUN_FORMAT, RunIndex, TrialResult
@@ -57,8 +57,10 @@ class RunFolder:
         """The settings in `config.yaml`, if the run has started."""
         file = self.path / "config.yaml"
         try:
-            return Settings(**yaml.safe_load(file.read_bytes())) if file.exists() else None
-        except (yaml.YAMLError, ValueError, TypeError):
+            if not file.exists():
+                return None
+            return Settings(**from_format_1(yaml.safe_load(file.read_bytes())))
+        except (yaml.YAMLError, ValueError, TypeError, AttributeError):
             raise InputError(
                 f"{file} is not as a sweep wrote it. Undo the edit, or delete it."
             ) from None

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from uqsweep.orchestrator.planning.trial_id import TrialId
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 
 
 class TrialResult(BaseModel):
@@ -72,6 +72,7 @@ class RunIndex(BaseModel):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:8])
     decoder: int = 1  # the DECODER_VERSION that its results were made with
     shared: dict[str, Any] = {}  # the data's hash, the image size and the like
+    backbones: dict[str, dict[str, str]] = {}  # by architecture: source, revision and sha256
     complete: bool = False  # the last command ran to its end
     thresholds: list[float] = []
     trials: dict[str, TrialResult] = {}  # by slug

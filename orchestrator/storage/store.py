@@ -34,11 +34,23 @@ class Record(BaseModel):
     settings: dict[str, Any] = {}
     problem: dict[str, Any] = {}
     parents: list[str] = []
+    projection: str = ""  # the key of the fit that reduces a frozen backbone's features for it
     notes: list[str] = []
     embeds_training_data: bool = False
     curve: Curve = []
     # Set by a prediction: the number of draws and a sampler's diagnostics.
     figures: dict[str, float] = {}
+
+    @property
+    def needs(self) -> list[str]:
+        """The keys of the other fits that this one predicts with."""
+        return [*self.parents, *filter(None, [self.projection])]
+
+    @property
+    def encoder_file(self) -> str:
+        """The weights of its frozen encoder, in the store. Empty if it has none."""
+        encoder = self.problem.get("encoder")
+        return weights_file(encoder["backbone"]["weights"]) if encoder else ""
 
 
 class Failure(BaseModel):
@@ -51,6 +63,11 @@ class Failure(BaseModel):
 
     def __str__(self) -> str:
         return f"{self.error}: {self.message}"
+
+
+def weights_file(weights_hash: str) -> str:
+    """Where a store keeps a backbone's weights."""
+    return f"pretrained/{weights_hash}.safetensors"
 
 
 class Store:

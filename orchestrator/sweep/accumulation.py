@@ -1,5 +1,6 @@
 """Add a command to a run folder: new work accumulates, and altering a result is refused."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from uqsweep.data.dataset import Dataset
@@ -8,9 +9,11 @@ from uqsweep.data.errors import InputError, listed
 from uqsweep.methods.core.registry import method_classes
 from uqsweep.methods.core.settings import earlier_values
 from uqsweep.orchestrator.config.settings import MethodSettings, Settings, merge
-from uqsweep.orchestrator.planning.plan import SEARCHED, Planner, Trial
+from uqsweep.orchestrator.planning.backbones import Pretrained, own_defaults
+from uqsweep.orchestrator.planning.method_settings import IMPLIED, ON, SEARCHED
+from uqsweep.orchestrator.planning.plan import Planner, Trial
 from uqsweep.orchestrator.storage.run_folder import RunFolder
-from uqsweep.orchestrator.storage.run_index import RunIndex, TrialResult
+from uqsweep.orchestrator.storage.run_index import RUN_FORMAT, RunIndex, TrialResult
 
 _DATA = "the data"
 
@@ -30,6 +33,24 @@ def continued(settings: Settings, run: RunFolder) -> Settings:
     return settings.model_copy(update=update)
 
 
+def with_arch_defaults(
+    settings: Settings, run: RunFolder, backbones: Mapping[str, Pretrained]
+) -> Settings:
+    """The settings with each architecture's defaults spelt out.
+
+    A run keeps those that it began with, so a release with better ones cannot alter its results.
+    An empty entry in the settings asks for none.
+    """
+    earlier, resolved = run.settings(), dict(settings.arch_defaults)
+    for arch in settings.archs:
+        if earlier and arch in earlier.archs:
+            own = earlier.arch_defaults.get(arch, {})
+        else:
+            own = own_defaults(arch, backbones) if resolved.get(arch) != {} else {}
+        resolved[arch] = merge(own, resolved.get(arch, {}))
+    return settings.model_copy(update={"arch_defaults": resolved})
+
+
 def _added_since(index: RunIndex) -> MethodSettings:
     """The settings that the run's methods have gained since, at the values that it implies."""
     added: MethodSettings = {}
@@ -42,7 +63,9 @@ def _added_since(index: RunIndex) -> MethodSettings:
 
 def _predates(result: TrialResult, method: str, setting: str) -> bool:
     # A recipe lists all the settings of the methods it uses, but for those in the variant's name.
-    named = f"{method}.{setting}" in result.recipe or f"{setting}=" in result.id.variant
+    key = f"{method}.{setting}"
+    in_recipe = key in result.recipe or key + ON + result.id.arch in result.recipe
+    named = in_recipe or f"{setting}=" in result.id.variant
     return f"the version of {method}" in result.recipe and not named
 
 
@@ -52,7 +75,6 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
     facts = {
         _DATA: _described(planner.dataset),
         "image_size": settings.image_size,
-        "pretrained": settings.pretrained,
         "search": settings.search,
         **{name: _described(dataset) for name, dataset in planner.inputs.externals.items()},
     }
@@ -60,8 +82,10 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
         problem = trial.fit.problem
         if trial.task.model == "binary":
             facts["the binary pair"] = ",".join(trial.task.classes)
-        if version := problem.pretrained + problem.arch_version:
-            facts[f"the source or weights of {problem.arch}"] = version
+        weights = problem.backbone.weights if problem.backbone else ""
+        facts[f"the source or weights of {problem.arch}"] = weights + problem.arch_version or "none"
+        if problem.pretrained:
+            facts[f"frozen_blocks of {problem.arch}"] = settings.frozen_blocks
     return facts
 
 
@@ -92,6 +116,7 @@ def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial]) -> None:
             + listed(differences, 10)
             + "\nPass a new --out, or repeat the run's own settings with --config RUN/config.yaml."
         )
+    index.format = RUN_FORMAT
     index.decoder = DECODER_VERSION  # the data's hash shows that it gives the same pixels
     index.shared = index.shared | facts if finished else facts
     # A failure under settings that have since changed says nothing about this run.
@@ -111,7 +136,7 @@ def accumulated(earlier: Settings | None, planner: Planner, trials: list[Trial])
         method, dot, setting = key.partition(".")
         if dot:
             used[method] = now.settings.get(method, {})
-            if value != SEARCHED and setting not in used[method]:
+            if value not in (SEARCHED, IMPLIED) and ON not in key and setting not in used[method]:
                 defaults[method] = {**defaults.get(method, {}), setting: value}
     pair = next((trial.task.classes for trial in trials if trial.task.model == "binary"), ())
     update: dict[str, Any] = {
@@ -127,6 +152,8 @@ def accumulated(earlier: Settings | None, planner: Planner, trials: list[Trial])
     update["seeds"] = max(earlier.seeds, now.seeds)
     update["binary"] = now.binary or earlier.binary
     update["shift"] = now.shift or earlier.shift
+    update["frozen_blocks"] = now.frozen_blocks or earlier.frozen_blocks
+    update["arch_defaults"] = earlier.arch_defaults | now.arch_defaults
     update["tuned"] = merge(earlier.tuned, now.tuned)
     update["defaults"] = merge(earlier.defaults, defaults)
     update["settings"] = merge(merge(now.settings, earlier.settings), used)

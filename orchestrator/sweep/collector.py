@@ -10,7 +10,14 @@ import pandas as pd
 import pyarrow as pa
 
 from uqsweep.methods.core.registry import summary_of
-from uqsweep.orchestrator.planning.jobs import FitJob, Job, fit_of, with_ancestors
+from uqsweep.orchestrator.planning.jobs import (
+    EncodeJob,
+    FitJob,
+    ImageSet,
+    Job,
+    fit_of,
+    with_ancestors,
+)
 from uqsweep.orchestrator.planning.plan import Trial
 from uqsweep.orchestrator.planning.trial_id import TrialId
 from uqsweep.orchestrator.scoring.calibration import fit_temperature
@@ -69,11 +76,12 @@ class Collector:
         """Record the trials that needed this job as failed or skipped, and return them."""
         trials = [trial for trial in self._users[job.key] if trial.id.slug in self.open]
         for trial in trials:
-            own = fit_of(job).key == trial.fit.key
+            fit = None if isinstance(job, EncodeJob) else fit_of(job)
+            own = fit is not None and fit.key == trial.fit.key
             outcome = {
                 "status": "failed" if own else "skipped",
                 "reason": ("" if own else f"needs {job.label}, which failed with ") + str(failure),
-                "error": failure.error if own else f"needs {fit_of(job).method}",
+                "error": failure.error if own else f"needs {fit.method if fit else 'the encoder'}",
             }
             for identity in (trial.id, trial.id.scaled):
                 self._record(trial, identity, **outcome)
@@ -128,7 +136,10 @@ class Collector:
         fits: list[Record] = []
         others: list[Record] = []
         for key, job in with_ancestors(*trial.predictions).items():
-            (fits if isinstance(job, FitJob) else others).append(self._store.record(key))
+            if not isinstance(job, EncodeJob):
+                (fits if isinstance(job, FitJob) else others).append(self._store.record(key))
+        encoding_to_fit = self._encoder_seconds(trial.fit.train)
+        encoding_to_predict = self._encoder_seconds(*(job.images for job in trial.predictions))
         diagnostics = self._store.record(trial.held_out.key).figures
         searched = {
             str(SearchId(trial.task.model, trial.id.arch, record.method)) for record in fits
@@ -139,12 +150,22 @@ class Collector:
             "draws": int(diagnostics["draws"]),
             "summary": summary_of(type(trial.fit.instance)),
             "classical": trial.fit.classical,
-            "fit_seconds": sum(record.seconds for record in fits),
-            "predict_seconds": sum(record.seconds for record in others),
+            "fit_seconds": sum(record.seconds for record in fits) + encoding_to_fit,
+            "predict_seconds": sum(record.seconds for record in others) + encoding_to_predict,
+            "encoder_seconds": encoding_to_fit + encoding_to_predict or None,
             "search_seconds": sum(search.seconds for search in searches) if searches else None,
             "predicted_images": sum(len(table) for table in trial.tables),
             "notes": "; ".join(dict.fromkeys(note for record in fits for note in record.notes)),
         }
+
+    def _encoder_seconds(self, *sets: ImageSet) -> float:
+        """These images' share of their encoder jobs' time: once, however many fits use them."""
+        total = 0.0
+        for images in sets:
+            if jobs := images.encodings:
+                seconds = sum(self._store.record(job.key).seconds for job in jobs)
+                total += seconds * len(images.rows) / sum(len(job.images.rows) for job in jobs)
+        return total
 
     def _record(self, trial: Trial, identity: TrialId, **outcome: Any) -> None:
         result = TrialResult(id=identity, fit=trial.fit.key, recipe=trial.recipe, **outcome)

@@ -10,7 +10,8 @@ from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from uqsweep.orchestrator.planning.jobs import FitJob, Job, fit_of
+from uqsweep.methods.networks.transfer import is_frozen
+from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job, fit_of
 from uqsweep.orchestrator.scheduling.resources import weights_of
 from uqsweep.orchestrator.storage.status import Status
 from uqsweep.orchestrator.terminal import console, say
@@ -58,9 +59,16 @@ class Meter:
 
 
 def _cost(job: Job) -> float:
-    fit = fit_of(job)
-    # Work grows more slowly than the weights do, since large layers run more efficiently.
-    scale = max(1.0, weights_of(fit.problem) / 1e5) ** 0.5 if job.runs_network else 1.0
+    """In units of training the `small` network on one image. The factors are rough timings."""
+    if isinstance(job, EncodeJob):
+        backbone = job.encoder.backbone
+        return len(job.images.rows) * backbone.parameters / 1e6 * (backbone.input_size / 128) ** 2
+    fit, scale = fit_of(job), 1.0
+    if job.runs_network and is_frozen(fit.problem.arch):
+        scale = 0.02
+    elif job.runs_network:
+        # Work grows more slowly than the weights do, since large layers run more efficiently.
+        scale = max(1.0, weights_of(fit.problem) / 1e5) ** 0.5
     return job.effort * len(fit.train.rows) * scale
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from uqsweep.methods.core.plugins import PluginFile, load_plugins
-from uqsweep.methods.networks.architectures import PIXELS
 from uqsweep.orchestrator.config.settings import Settings
 from uqsweep.orchestrator.config.validation import validated
+from uqsweep.orchestrator.planning.backbones import fetch_backbones
 from uqsweep.orchestrator.planning.inputs import Inputs
-from uqsweep.orchestrator.planning.jobs import FitJob, Job, with_ancestors
+from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job, with_ancestors
 from uqsweep.orchestrator.planning.plan import Planner, Trial
 from uqsweep.orchestrator.planning.tasks import Task, resolve_tasks
 from uqsweep.orchestrator.report.writing import rescore, write_report_if_stale
@@ -18,16 +18,22 @@ from uqsweep.orchestrator.scheduling.session import Session, ray_session
 from uqsweep.orchestrator.search.space import pending_searches
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.status import STATUS_FILE
-from uqsweep.orchestrator.storage.store import Store
-from uqsweep.orchestrator.sweep.accumulation import accumulated, admit, continued, shared_facts
+from uqsweep.orchestrator.storage.store import Store, weights_file
+from uqsweep.orchestrator.sweep.accumulation import (
+    accumulated,
+    admit,
+    continued,
+    shared_facts,
+    with_arch_defaults,
+)
 from uqsweep.orchestrator.sweep.auditing import audit_inputs, print_audit, save_audit
 from uqsweep.orchestrator.sweep.collector import Collector
 from uqsweep.orchestrator.sweep.monitor import Monitor
-from uqsweep.orchestrator.sweep.pretrained import pretrained_file
 from uqsweep.orchestrator.sweep.progress import Display
 from uqsweep.orchestrator.sweep.searching import Searcher
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker import Tracker
+from uqsweep.orchestrator.worker.encoding import is_cached
 from uqsweep.orchestrator.worker.setup import WorkerConfig
 
 
@@ -39,7 +45,6 @@ class Sweep:
     tasks: list[Task]
     trials: list[Trial]
     plugins: tuple[PluginFile, ...]
-    pretrained: list[Path]
     run: RunFolder
     store: Store
 
@@ -58,12 +63,12 @@ class Sweep:
         settings = validated(continued(settings, run))
         store = Store(run.store_url(settings))
         store.check_format()
+        backbones = fetch_backbones(settings)  # before decoding, so that a failure comes at once
+        settings = validated(with_arch_defaults(settings, run, backbones))
         inputs = inputs or Inputs.load(settings)
         tasks = resolve_tasks(inputs.dataset.classes, settings.tasks, settings.binary)
-        fetched = [arch for arch in settings.archs if settings.pretrained and arch != PIXELS]
-        weights = {arch: pretrained_file(arch, settings.image_size) for arch in fetched}
-        planner = Planner(settings, inputs, {arch: file.stem for arch, file in weights.items()})
-        return cls(planner, tasks, planner.trials(tasks), plugins, [*weights.values()], run, store)
+        planner = Planner(settings, inputs, backbones)
+        return cls(planner, tasks, planner.trials(tasks), plugins, run, store)
 
     def describe(self, check_disk: bool = True) -> None:
         """Admit the trials, say what they need, and refuse if the disk cannot hold it."""
@@ -78,6 +83,9 @@ class Sweep:
             f"{rows:,} trials need {len(jobs):,} distinct jobs, {fits:,} of them fits. "
             f"{len(remaining):,} jobs are left to run, and need about {size_text(disk)} of disk."
         )
+        if any(isinstance(job, EncodeJob) for job in jobs.values()):
+            new = [j for j in remaining.values() if isinstance(j, EncodeJob) and not is_cached(j)]
+            say(f"{sum(len(job.images.rows) for job in new):,} images are left to encode.")
         if searches := pending_searches(self.planner, self.tasks):
             say(f"Before them come {len(searches):,} searches of {settings.search} fits each.")
         if check_disk:
@@ -111,9 +119,9 @@ class Sweep:
 
     def stage_weights(self) -> None:
         """Copy pretrained weights to the store, where workers read them."""
-        for file in self.pretrained:
-            if not self.store.exists(name := f"pretrained/{file.name}"):
-                self.store.upload(file, name)
+        for found in self.planner.backbones.values():
+            if not self.store.exists(name := weights_file(found.backbone.weights)):
+                self.store.upload(found.file, name)
 
     def _start_folder(self) -> None:
         index = self.run.index
@@ -123,6 +131,7 @@ class Sweep:
             for name, search in index.searches.items()
             if search.id.method in tuned.get(search.id.task, {}).get(search.id.arch, {})
         }
+        index.backbones |= {arch: found.origin for arch, found in self.planner.backbones.items()}
         (self.run.path / STATUS_FILE).unlink(missing_ok=True)
         earlier = self.run.settings() if index.finished else None
         settings = accumulated(earlier, self.planner, self.trials)

@@ -15,7 +15,7 @@ _PLAIN_VARIANT = re.compile(r"[\w.=,+-]+")
 
 def run_id(sweep_id: str, trial: TrialId) -> str:
     """The id of a trial's W&B run, which all its test sets share."""
-    return digest(sweep_id, trial._replace(test_set=""))[:16]
+    return digest(sweep_id, trial._replace(test_set="").identifying)[:16]
 
 
 def run_name(trial: TrialId) -> str:
@@ -33,7 +33,7 @@ def run_config(trial: Trial) -> dict[str, Any]:
     """A trial's identity and its fits' settings, keeping only numbers and plain words."""
     config: dict[str, Any] = trial.id._asdict() | {"variant": plain_variant(trial.id.variant)}
     del config["test_set"]
-    config["image_size"] = trial.fit.problem.size
+    config["image_size"] = trial.fit.problem.image_size
     for fit in lineage(trial.fit):
         config.setdefault("settings", {})[fit.method] = {
             key: value

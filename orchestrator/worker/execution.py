@@ -3,12 +3,14 @@
 import errno
 import io
 import traceback
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import torch
+from pydantic import TypeAdapter
 
 from uqsweep.methods.classical.features import reduce_images
+from uqsweep.methods.classical.projection import projected
 from uqsweep.methods.core.averaging import Prediction, predict
 from uqsweep.methods.core.context import Context
 from uqsweep.methods.core.diagnostics import LEAST_DRAWS, effective_sample_size, split_rhat
@@ -19,12 +21,23 @@ from uqsweep.methods.core.randomness import derived_seed
 from uqsweep.methods.core.registry import create, restored
 from uqsweep.methods.core.settings import earlier_values
 from uqsweep.methods.core.state import State
-from uqsweep.methods.networks.images import FeatureRows, Images, Inputs
+from uqsweep.methods.networks.images import EncodedImages, FeatureRows, Images, Inputs
 from uqsweep.methods.networks.network import ModelSpec
-from uqsweep.orchestrator.planning.jobs import FitJob, ImageSet, Job, PredictJob, ReduceJob
+from uqsweep.orchestrator.planning.jobs import (
+    EncodeJob,
+    FitJob,
+    ImageSet,
+    Job,
+    PredictJob,
+    ReduceJob,
+)
 from uqsweep.orchestrator.storage.store import Failure, Record, Store
+from uqsweep.orchestrator.worker.encoding import run_encode_job, stored_features
 from uqsweep.orchestrator.worker.job_storage import JobStorage
 from uqsweep.orchestrator.worker.pixels import Pixels
+
+_MOST_PROJECTED_SETS = 16
+_MODEL_SPEC = TypeAdapter(ModelSpec)
 
 
 @dataclass(frozen=True)
@@ -35,11 +48,30 @@ class WorkerRuntime:
     pixels: Pixels
     device: torch.device
     checkpoint_seconds: float = 30.0
+    # Hundreds of short jobs take the same few sets.
+    _projected: dict[tuple[str, str], Images] = field(default_factory=dict)
 
-    def images(self, chosen: ImageSet, problem: ModelSpec) -> Images:
-        """The images as tensors on this worker's device."""
+    def images(self, chosen: ImageSet, fit: FitJob) -> Images:
+        """The images as a fit takes them, on this worker's device: pixels, or cached features."""
+        if not chosen.encodings:
+            return self.decoded(chosen, fit.problem.channels)
+        if fit.projection is None:
+            return self._encoded(chosen)
+        if (key := (fit.projection.key, chosen.key)) not in self._projected:
+            if len(self._projected) >= _MOST_PROJECTED_SETS:
+                self._projected.clear()
+            projection = load_state(self.store, fit.projection.key, self.device)
+            self._projected[key] = projected(projection, self._encoded(chosen))
+        return self._projected[key]
+
+    def decoded(self, chosen: ImageSet, channels: int) -> Images:
+        """The images' own pixels."""
         array, rows = self.pixels.of(chosen)
-        return Images(array, rows, chosen.labels, problem.channels, self.device, chosen.groups)
+        return Images(array, rows, chosen.labels, channels, self.device, chosen.groups)
+
+    def _encoded(self, chosen: ImageSet) -> EncodedImages:
+        features, rows = stored_features(chosen, self.store)
+        return EncodedImages(features, rows, chosen.labels, 0, self.device, chosen.groups)
 
     def predict(self, state: State, job: PredictJob) -> Prediction:
         """The job's model average. A classical method reads the features of its `ReduceJob`."""
@@ -48,15 +80,15 @@ class WorkerRuntime:
             features = read_arrays(self.store, job.needs[1].key)["features"]
             inputs = FeatureRows(torch.tensor(features))
         else:
-            inputs = self.images(job.images, job.fit.problem)
+            inputs = self.images(job.images, job.fit)
         return predict(state, inputs, draw_seed(job.fit.key))
 
     def context(self, job: FitJob, storage: JobStorage) -> Context:
         """What a method's `fit` is given, with its parents loaded."""
         return Context(
             problem=job.problem,
-            train=self.images(job.train, job.problem),
-            validation=self.images(job.validation, job.problem),
+            train=self.images(job.train, job),
+            validation=self.images(job.validation, job),
             parents=[load_state(self.store, parent.key, self.device) for parent in job.parents],
             seed=job.seed,
             device=self.device,
@@ -69,7 +101,9 @@ def run_job(job: Job, runtime: WorkerRuntime) -> None:
     if runtime.store.exists(f"records/{job.key}/record.json"):
         return
     storage = JobStorage(runtime.store, job.key, runtime.checkpoint_seconds)
-    if isinstance(job, FitJob):
+    if isinstance(job, EncodeJob):
+        record = run_encode_job(job, runtime.decoded(job.images, 3), runtime.store, storage)
+    elif isinstance(job, FitJob):
         record = _fit(job, runtime, storage)
     elif isinstance(job, ReduceJob):
         record = _reduce(job, runtime, storage)
@@ -113,11 +147,16 @@ def load_state(store: Store, key: str, device: torch.device) -> State:
     record = store.record(key)
     return State(
         method=restored(record.method, record.settings),
-        problem=ModelSpec(**earlier_values(ModelSpec) | record.problem),
+        problem=stored_spec(record),
         parts=StoredParts(record.files, store.read),
         parents=[load_state(store, parent, device) for parent in record.parents],
         device=device,
     )
+
+
+def stored_spec(record: Record) -> ModelSpec:
+    """The model that a fit's record describes."""
+    return _MODEL_SPEC.validate_python(earlier_values(ModelSpec) | record.problem)
 
 
 def draw_seed(fit_key: str) -> int:
@@ -142,6 +181,7 @@ def _fit(job: FitJob, runtime: WorkerRuntime, storage: JobStorage) -> Record:
         settings=job.settings,
         problem=asdict(job.problem),
         parents=[parent.key for parent in job.parents],
+        projection=job.projection.key if job.projection else "",
         notes=context.notes,
         embeds_training_data=method.embeds_training_data,
         curve=context.curve,
@@ -150,7 +190,7 @@ def _fit(job: FitJob, runtime: WorkerRuntime, storage: JobStorage) -> Record:
 
 def _reduce(job: ReduceJob, runtime: WorkerRuntime, storage: JobStorage) -> Record:
     state = load_state(runtime.store, job.fit.key, runtime.device)
-    features = reduce_images(state, runtime.images(job.images, state.problem))
+    features = reduce_images(state, runtime.images(job.images, job.fit))
     return _record_arrays(storage, {}, features=features.numpy())
 
 

@@ -5,12 +5,13 @@ import json
 import time
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from uqsweep.methods.core import parts
-from uqsweep.orchestrator.storage.store import Curve, Store
+from uqsweep.orchestrator.storage.store import Curve, Store, weights_file
 
 
 class JobStorage:
@@ -29,8 +30,12 @@ class JobStorage:
 
     def write(self, name: str, content: bytes) -> str:
         """Store a file, and return the name to read it by."""
-        file = f"files/{self._key}/{self._attempt}-{name}"
-        self._store.write(file, content)
+        self._store.write(file := self._file(name), content)
+        return file
+
+    def upload(self, local: Path) -> str:
+        """Like `write`, for a file that may not fit in memory."""
+        self._store.upload(local, file := self._file(local.name))
         return file
 
     def read(self, file: str) -> bytes:
@@ -62,5 +67,12 @@ class JobStorage:
 
     def pretrained_weights(self, weights_hash: str) -> Mapping[str, torch.Tensor]:
         """Published weights that the driver put in the store."""
-        file = f"pretrained/{weights_hash}.safetensors"
-        return parts.decode(file, self._store.read(file))
+        return pretrained_weights(self._store, weights_hash)
+
+    def _file(self, name: str) -> str:
+        return f"files/{self._key}/{self._attempt}-{name}"
+
+
+def pretrained_weights(store: Store, weights_hash: str) -> Mapping[str, torch.Tensor]:
+    """A backbone's `state_dict`, from a sweep's store or an exported model's."""
+    return parts.decode(file := weights_file(weights_hash), store.read(file))

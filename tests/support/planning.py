@@ -22,6 +22,7 @@ def jobs_of(sweep):
 
 
 def run_without_ray(sweep):
+    sweep.stage_weights()
     runtime = runtime_for(sweep)
     for job in jobs_of(sweep).values():
         run_job(job, runtime)

@@ -12,7 +12,6 @@ from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.method import run_fit
 from uqsweep.methods.core.registry import create
 from uqsweep.methods.networks.architectures import architecture, architecture_names
-from uqsweep.methods.networks.images import randomly_translated
 from uqsweep.methods.networks.network import (
     ModelSpec,
     Network,
@@ -22,7 +21,8 @@ from uqsweep.methods.networks.network import (
 )
 from uqsweep.methods.neural.sgd import Sgd
 from uqsweep.methods.testing.checks import toy_images
-from uqsweep.methods.training.loop import batch_norms, one_cycle
+from uqsweep.methods.training.augmentation import randomly_translated
+from uqsweep.methods.training.loop import batch_norms, scheduled
 from uqsweep.orchestrator.worker.execution import load_state
 
 
@@ -68,22 +68,22 @@ def test_each_image_is_shifted_on_its_own_by_at_most_the_fraction():
 
 
 def test_the_one_cycle_schedule():
-    assert [one_cycle(1.0, 100)(step) for step in (0, 30, 65, 100)] == pytest.approx(
+    assert [scheduled(1.0, 100, 0.3, "cosine")(step) for step in (0, 30, 65, 100)] == pytest.approx(
         [0.04, 1, 0.5, 0]
     )
 
 
 @pytest.mark.slow
-def test_a_pretrained_body_starts_from_its_published_weights(pictures, tmp_path):
+@pytest.mark.parametrize(
+    "name", ["resnet18", "timm/resnet18.a1_in1k", "hf-hub:timm/resnet18.a1_in1k"]
+)
+def test_a_pretrained_body_starts_from_its_published_weights(pictures, tmp_path, name):
     import timm
 
-    name = "resnet18.a1_in1k"
-    settings = ["pretrained=true", "image_size=32", "sgd.epochs=1", "sgd.lr=1e-9"]
-    sweep = plan(pictures, tmp_path / "run", *settings, archs=f"timm/{name}")
-    sweep.stage_weights()
-    run_without_ray(sweep)
-    found = load_state(sweep.store, sweep.trials[0].fit.key, CPU).network().body
-    published = timm.create_model(name, pretrained=True)
+    settings = ["image_size=32", "sgd.epochs=1", "sgd.lr=1e-9"]
+    sweep = run_without_ray(plan(pictures, tmp_path / "run", *settings, archs=f"{name}@finetuned"))
+    _, found = load_state(sweep.store, sweep.trials[0].fit.key, CPU).network().body
+    published = timm.create_model("resnet18.a1_in1k", pretrained=True)
     torch.testing.assert_close(found.layer4[1].conv2.weight, published.layer4[1].conv2.weight)
 
 

@@ -4,12 +4,13 @@ import subprocess
 import tempfile
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from support.planning import plan
-from support.running import sweep
+from support.running import orchestrate, sweep
 
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.cluster.discovery import launched_cluster
@@ -17,6 +18,7 @@ from uqsweep.orchestrator.cluster.heads import LauncherHead
 from uqsweep.orchestrator.cluster.staging import stage
 from uqsweep.orchestrator.scheduling import capacity
 from uqsweep.orchestrator.scheduling.resources import Capacity, Node, Request
+from uqsweep.orchestrator.sweep.run import Sweep
 
 CHECKOUT = Path(__file__).parents[3]
 
@@ -93,3 +95,16 @@ def test_only_the_package_and_the_request_are_staged(pictures, tmp_path, monkeyp
     }
     assert "code/uqsweep/orchestrator/report/templates/report.html.jinja" in files
     assert os.stat("staged/request/wandb.json").st_mode & 0o777 == 0o600  # noqa: PTH116
+
+
+@pytest.mark.parametrize(
+    ("data", "gpus", "preset"),
+    [("covid", 8, "study"), ("covid", 0, "transfer"), ("digits", 8, "transfer")],
+)
+def test_only_the_x_rays_on_a_gpu_cluster_default_to_the_study(
+    folder_with_config, monkeypatch, data, gpus, preset
+):
+    monkeypatch.setattr(LauncherHead, "call", lambda head, operation: gpus)
+    monkeypatch.setattr(Sweep, "plan", mock.Mock())
+    arguments = ["--all", "--data", data, "--cluster", "cluster.yaml", "--dry-run"]
+    assert f"with the {preset} preset" in orchestrate("sweep", *arguments).output

@@ -16,7 +16,12 @@ def test_help_describes_every_setting_that_the_command_line_takes():
     assert set(DESCRIPTIONS) == set(Settings.model_fields)
     shown = "".join(orchestrate("sweep", "--help").output.split())
     missing = {key for key, text in DESCRIPTIONS.items() if "".join(text.split()) not in shown}
-    assert missing == {"settings", "tuned", "defaults"}  # sections of a config file
+    assert missing == {
+        "settings",
+        "tuned",
+        "arch_defaults",
+        "defaults",
+    }  # sections of a config file
 
 
 def test_the_list_of_methods_has_the_studys_first_and_then_the_rest():

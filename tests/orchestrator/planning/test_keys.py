@@ -1,7 +1,7 @@
 """Stored work is found by its keys, so a release must compute them as earlier ones did."""
 
 import hashlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -101,7 +101,7 @@ def test_a_field_added_to_the_model_or_the_trial_counts_only_once_it_is_used(tri
         target: str = setting("class", "The kind of label.", earlier="class")
 
     job = trials[0].fit
-    spec = LaterSpec(**asdict(job.problem))
+    spec = LaterSpec(**vars(job.problem))
     assert replace(job, problem=spec).key == job.key
     assert replace(job, problem=replace(spec, target="number")).key != job.key
 

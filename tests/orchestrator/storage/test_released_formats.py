@@ -4,7 +4,9 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import imagecodecs
 import numpy as np
@@ -14,6 +16,7 @@ from PIL import Image
 from support.running import COMMAND, orchestrate, record_times, results
 
 from uqsweep.data.reading.sources import list_source
+from uqsweep.methods.networks import architectures
 from uqsweep.orchestrator import api
 
 CHECKOUT = Path(__file__).parents[3]
@@ -26,19 +29,22 @@ SWEEP = (
 )
 
 
+def run_release(release, folder, *commands):
+    """Run `orchestrate` commands in a folder, with a release's own code."""
+    with tempfile.TemporaryDirectory() as code:
+        archive = ["git", "archive", "--prefix=uqsweep/", "-o", f"{code}/release.zip"]
+        if subprocess.run([*archive, RELEASES[release]], cwd=CHECKOUT).returncode:
+            pytest.skip("needs the git history")
+        shutil.unpack_archive(f"{code}/release.zip", code)
+        for command in commands:
+            environment = os.environ | {"PYTHONPATH": code}
+            subprocess.run([*COMMAND, *command.split()], cwd=folder, env=environment, check=True)
+
+
 @pytest.fixture(scope="module", params=RELEASES)
 def made_by_release(request, tmp_path_factory):
-    code, folder = tmp_path_factory.mktemp("code"), tmp_path_factory.mktemp("made")
-    archive = ["git", "archive", "--prefix=uqsweep/", "-o", code / "release.zip"]
-    if subprocess.run([*archive, RELEASES[request.param]], cwd=CHECKOUT).returncode:
-        pytest.skip("needs the git history")
-    shutil.unpack_archive(code / "release.zip", code)
-    for command in (
-        f"{SWEEP} --out run",
-        "export run --method rf --arch pixels --out model",
-    ):
-        environment = os.environ | {"PYTHONPATH": str(code)}
-        subprocess.run([*COMMAND, *command.split()], cwd=folder, env=environment, check=True)
+    folder, export = tmp_path_factory.mktemp("made"), "export run --method rf --arch pixels"
+    run_release(request.param, folder, f"{SWEEP} --out run", f"{export} --out model")
     return folder
 
 
@@ -114,3 +120,33 @@ def test_a_model_of_a_later_decoder_is_refused(released):
     file.write_text(json.dumps(json.loads(file.read_bytes()) | {"decoder": 99}))
     with pytest.raises(api.InputError, match="newer uqsweep"):
         api.predict(file.parent, [file])
+
+
+PRETRAINED_PLUGIN = """
+from torch import nn
+from uqsweep.methods import register_architecture
+
+@register_architecture("mine", has_pretrained=True, rgb_only=True)
+def mine(channels, size, pretrained):
+    return nn.Sequential(nn.Flatten(), nn.Linear(channels * size * size, 16), nn.ReLU())
+"""
+
+
+def test_a_run_with_pretrained_true_reports_and_exports_and_is_never_mixed(pictures, tmp_path):
+    (tmp_path / "mine.py").write_text(PRETRAINED_PLUGIN)
+    command = f"sweep --local --data {pictures} --preset smoke --archs mine --out {tmp_path}/run"
+    command += f" --plugin {tmp_path}/mine.py --methods"
+    run_release("0.2.0", tmp_path, f"{command} sgd --set pretrained=true")
+    run, before = tmp_path / "run", results(tmp_path / "run")
+    assert orchestrate("report", run).code == 0
+    pd.testing.assert_frame_equal(results(run)[before.columns], before)
+
+    api.export(run, tmp_path / "model", calibrated=False)
+    expected = pd.read_parquet(run / before["predictions"][0])
+    files = [pictures / name for name in expected["image"]]
+    with mock.patch.dict(architectures._ARCHITECTURES):
+        found = api.predict(tmp_path / "model", files, plugins=[tmp_path / "mine.py"])
+        from_scratch = orchestrate(*command.split(), "mcd")
+    np.testing.assert_allclose(found["p:ant"], expected["p:ant"], atol=1e-4)
+    assert (from_scratch.code, "weights of mine was" in from_scratch.output) == (2, True)
+    assert "@finetuned" in orchestrate("sweep", "--config", run / "config.yaml").output

@@ -14,6 +14,8 @@ from support.lab import LAPTOP, lab
 from support.running import results, wait_until
 from support.wandb_server import API_KEY, WandbServer
 
+from uqsweep.data.cache import cache_folder
+
 pytestmark = pytest.mark.cluster
 CHECKOUT, BIN = Path(__file__).parents[4], Path(sys.executable).parent
 HEAD, WORKER = "10.77.0.2", "10.77.0.3"
@@ -70,7 +72,9 @@ def test_ray_up_sweep_watch_stop_resume_export_and_ray_down(pictures):
 
         run("ray up cluster.yaml --yes")
         wait_until(lambda: "/1.0 GPU" in run("ray exec cluster.yaml 'ray status'"), 45)
-        first_line = run("orchestrate sweep --methods nb --data digits --dry-run").splitlines()[0]
+        # As if the X-rays had been downloaded to this folder.
+        (cache_folder() / "covid-folder.txt").write_text(str(pictures))
+        first_line = run("orchestrate sweep --methods nb --dry-run").splitlines()[0]
         assert (
             f"Running on the cluster of {folder}/cluster.yaml with the study preset" in first_line
         )
@@ -98,7 +102,7 @@ def test_ray_up_sweep_watch_stop_resume_export_and_ray_down(pictures):
         run("ray down cluster.yaml --yes")
         assert "Multiclass" in run("orchestrate report run")
         assert "40 images" in run(f"orchestrate predict model {pictures / 'ant'} --out new.csv")
-        assert run("orchestrate sweep --methods nb --data digits --dry-run").startswith(
+        assert run("orchestrate sweep --methods nb --preset quick --dry-run").startswith(
             "Running on this machine"
         )
         files = [file for file in root.rglob("*") if file.is_file()]
