@@ -40,10 +40,9 @@ class Projection(Method):
         deviation = deviation + 0.01 * deviation.mean() + 1e-8
         sample.sub_(mean).div_(deviation)
         count = self.count(len(context.train), sample.shape[1])
-        _, lengths, axes = torch.svd_lowrank(sample, q=min(count + _OVERSAMPLING, *sample.shape))
-        # Whiten halfway, so that the first components neither drown the rest nor equal their noise.
-        axes = axes[:, :count] / lengths[:count].clamp(min=1e-3 * lengths[0] + 1e-8).sqrt()
-        axes /= (sample @ axes).square().mean().sqrt().clamp(min=1e-8)
+        axes = torch.svd_lowrank(sample, q=min(count + _OVERSAMPLING, *sample.shape))[2]
+        # One scale for all components keeps distances, and makes their mean variance 1.
+        axes = axes[:, :count] / (sample @ axes[:, :count]).square().mean().sqrt().clamp(min=1e-8)
         return {"components": {"mean": mean, "axes": axes / deviation[:, None]}}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:

@@ -129,7 +129,7 @@ def _timm_body(name: str, channels: int, size: int, pretrained: bool) -> nn.Modu
 
 
 # The networks that AdamW trains better than SGD does, on validation images; see docs/methods.md.
-_ADAMW_LR = {"resnet50": 1e-3}
+_ADAMW_LR = {"resnet18": 1e-3, "resnet50": 1e-3}
 # The outlines are those of torchvision's models without their output layers.
 for _name, _outline in {
     "alexnet": Outline(57_003_840, 4096, 63),

@@ -15,8 +15,12 @@ from uqsweep.methods.networks.backbones import Backbone, Preprocessing, StateDic
 # Raise it when equal weights and pixels would give other features, and keep the earlier way for
 # exported models.
 ENCODER_VERSION = 1
-_DEPTHS = 4  # chosen on validation images; docs/pretrained.md has the comparison
+_DEPTHS, _STAGES = 6, 4  # chosen without test images; docs/pretrained.md has the comparison
 _BLOCK_CONTAINERS = re.compile(r"layer\d+|blocks|stages|features")
+_NO_CHAIN = (
+    "This backbone is not a plain chain of blocks, so its first ones cannot be frozen. Leave "
+    "frozen_blocks out, or use @frozen."
+)
 
 
 @dataclass(frozen=True)
@@ -56,15 +60,12 @@ class Encoder:
         except (RuntimeError, TypeError, ValueError, AttributeError):
             intact = False
         if not intact:
-            raise InputError(
-                f"{self.backbone.model} is not a plain chain of blocks, so its first ones cannot "
-                "be frozen. Leave frozen_blocks out."
-            )
+            raise InputError(_NO_CHAIN)
         return list(outputs.shape[1:])
 
 
 class PooledDepths(nn.Module):
-    """From each of four depths: every channel's mean, deviation and maximum, and any class token.
+    """From several depths: every channel's mean, deviation and maximum, and any class token.
 
     Middle layers keep the texture that the last has discarded, and the maximum keeps a small
     finding that the mean would dilute. A model that cannot show its layers gives its last features.
@@ -80,8 +81,10 @@ class PooledDepths(nn.Module):
             return self.model(images).flatten(1)
         count = len(self.model.feature_info)
         # A transformer lists each of its blocks, and a convolutional network its few stages.
-        step = count / _DEPTHS if count >= 2 * _DEPTHS else 1
-        depths = sorted({max(0, round(count - 1 - n * step)) for n in range(_DEPTHS)})
+        if count > _DEPTHS:
+            depths = [count * n // _DEPTHS - 1 for n in range(1, _DEPTHS + 1)]
+        else:
+            depths = list(range(count))[-_STAGES:]
         known = inspect.signature(self.model.forward_intermediates).parameters
         options = {name: True for name in ("norm", "return_prefix_tokens") if name in known}
         pooled = []
@@ -117,6 +120,8 @@ def cut(model: nn.Module, blocks: int) -> tuple[nn.Module, nn.Module]:
 
 
 def _require_blocks(count: int, frozen: int) -> None:
+    if not count:
+        raise InputError(_NO_CHAIN)
     if frozen >= count:
         raise InputError(
             f"frozen_blocks={frozen} leaves nothing to tune in a backbone of {count} blocks. Lower "

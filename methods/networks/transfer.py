@@ -39,7 +39,7 @@ HEAD = Architecture(
         **{name: {"prior_precision": 30.0} for name in ("sgld", "psgld", "sghmc")},
         "livi": {"epochs": 6, "latent_side": 16, "hidden_side": 48},
         "features": {"components": 128},
-        "svm": {"gamma": 0.004},
+        "svm": {"gamma": 0.004, "c": 10.0},
         "lr": {"c": 0.05},
         "gp": {"inducing": 100},
     },

@@ -27,8 +27,8 @@ PRESETS: dict[str, dict[str, Any]] = {
             "gp": {"inducing": 50, "epochs": 5, "samples": 16},
         },
     },
-    # 126 pixels are 9 of DINOv2's patches.
-    "transfer": {"archs": ["dinov2_small@frozen"], "image_size": 126, "seeds": 5},
+    # 168 pixels are 12 of DINOv2's patches.
+    "transfer": {"archs": ["dinov2_small@frozen"], "image_size": 168, "seeds": 5},
     "quick": {"archs": ["small"], "image_size": 64, "seeds": 1},
     "study": {
         "archs": ["alexnet", "resnet50"],

@@ -46,10 +46,10 @@ def test_cached_blocks_and_tuned_ones_together_are_the_whole_backbone(name):
         tuned_network(name, blocks=8)
 
 
-def test_a_transformers_features_come_from_each_quarter_of_its_depth():
+def test_a_transformers_features_come_from_six_depths_up_to_its_last():
     backbone, weights, *_ = fetch(VIT, 36)
     model, seen = published(VIT), []
-    for block in (1, 3, 5, 7):
+    for block in (0, 1, 3, 4, 5, 7):
         model.blocks[block].register_forward_hook(lambda _, __, out: seen.append(model.norm(out)))
     model(NORMALISED)
     expected = [
