@@ -4,14 +4,14 @@ import json
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from uqsweep.data.decoding.decode import RESIZE_VERSION
+from uqsweep.data.decoding.decode import DECODER_VERSION, RESIZE_VERSION
 from uqsweep.data.decoding.pixel_cache import (
     PIXELS_FILE,
     TABLE_FILE,
@@ -20,13 +20,18 @@ from uqsweep.data.decoding.pixel_cache import (
 )
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError
-from uqsweep.data.reading.listing import ReadOptions, folded_label
+from uqsweep.data.reading.listing import ReadOptions, SetAside
+from uqsweep.data.reading.masks import MASKS
+from uqsweep.data.reading.names import folded_label
 from uqsweep.data.reading.sources import list_source
+from uqsweep.data.splitting.earlier import EarlierSplit
+from uqsweep.data.splitting.groups import grouped
+from uqsweep.data.splitting.patients import by_pattern
 from uqsweep.data.splitting.split import LEFT_OUT, split_images
 
 MAX_CLASSES = 1000
-# What people type when the patient is not known.
-_NO_PATIENT = {"", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "anonymous", "-", "?"}
+_DETAILS_FILE, _NOTES_FILE = "details.parquet", "notes.json"
+_NOTES = ("skipped", "how_read", "set_aside", "cautions", "decoder")
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,12 @@ class Dataset:
 
     images: pd.DataFrame
     folder: Path
+    details: pd.DataFrame = field(default_factory=pd.DataFrame)  # a manifest's other columns
     skipped: list[str] = field(default_factory=list)  # unusable images, each with its cause
-    how_read: str = ""
+    how_read: list[str] = field(default_factory=list)  # sentences, which may name images
+    set_aside: SetAside = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)  # warnings, which name no image
+    decoder: int = DECODER_VERSION
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -83,63 +92,91 @@ class Dataset:
         """The rows of `table` that are in one of `classes` and in one of `splits`."""
         return self.table[self.table["label"].isin(classes) & self.table["split"].isin(splits)]
 
+    @property
+    def split_table(self) -> pd.DataFrame:
+        """`image, label, group, split` and a manifest's other columns, for the images in use."""
+        own = self.table[["image", "label", "group", "split"]]
+        details = self.details.reindex(own.index)
+        return own.join(details.rename(columns={n: f"{n} (manifest)" for n in own.columns}))
+
     def export(self, folder: Path) -> None:
         """Write all that another machine needs, without the original files."""
         folder.mkdir(parents=True)
         for name in (PIXELS_FILE, THUMBNAILS_FILE):
             shutil.copy2(self.folder / name, folder)
         self.images.to_parquet(folder / TABLE_FILE)
-        (folder / "notes.json").write_text(json.dumps([self.skipped, self.how_read]))
+        self.details.to_parquet(folder / _DETAILS_FILE)
+        (folder / _NOTES_FILE).write_text(
+            json.dumps({name: getattr(self, name) for name in _NOTES})
+        )
 
     @classmethod
     def exported(cls, folder: Path) -> "Dataset":
         """Read a folder that `export` wrote."""
-        skipped, how_read = json.loads((folder / "notes.json").read_bytes())
-        return cls(pd.read_parquet(folder / TABLE_FILE), folder, skipped, how_read)
+        images, details = (pd.read_parquet(folder / name) for name in (TABLE_FILE, _DETAILS_FILE))
+        return cls(images, folder, details, **json.loads((folder / _NOTES_FILE).read_bytes()))
 
 
-def load_dataset(source: str, size: int, options: ReadOptions = ReadOptions()) -> Dataset:  # noqa: B008
+def load_dataset(
+    source: str,
+    size: int,
+    options: ReadOptions = ReadOptions(),  # noqa: B008
+    split_from: EarlierSplit | None = None,
+) -> Dataset:
     """Read `source`, decode its images to `size` × `size` pixels, and split them."""
     dataset = load_unsplit(source, size, options, least_classes=2)
-    dataset.images["split"] = split_images(dataset.images)
-    return dataset
+    names = dataset.images["image"].tolist()
+    if options.group_pattern and not any(by_pattern(names, options.group_pattern).patients):
+        raise InputError(
+            f"--group-pattern matches no image's path, such as {names[0]}. "
+            "Put brackets round the patient's ID, as in '(patient[0-9]+)_'."
+        )
+    kept, notes = None, dataset.how_read
+    if split_from:
+        kept, note = split_from.carried_over(dataset.images)
+        notes = [*notes, note]
+    try:
+        dataset.images["split"] = split_images(dataset.images, kept)
+    except InputError as error:  # what was inferred may be the cause
+        raise InputError("\n".join([str(error), *notes])) from None
+    return replace(dataset, how_read=notes)
 
 
-def load_unsplit(source: str, size: int, options: ReadOptions, least_classes: int) -> Dataset:
+def load_unsplit(
+    source: str, size: int, options: ReadOptions, least_classes: int, decoder: int = DECODER_VERSION
+) -> Dataset:
     """Read, decode and group the images of `source`, which needs `least_classes` classes."""
+    by_pattern([], options.group_pattern)  # refuse a bad pattern before decoding
     listing = list_source(source, options)
     if not listing.unusable:  # no skipped image can be the cause, so refuse before decoding
-        _check_classes({entry.label for entry in listing.entries}, least_classes)
-    folder, skipped = decoded_folder(listing, size, options.skip_unreadable)
+        _check_classes({entry.label for entry in listing.entries}, least_classes, listing.set_aside)
+    folder, skipped = decoded_folder(listing, size, options.skip_unreadable, decoder)
     images = pd.read_parquet(folder / TABLE_FILE)
-    _check_classes(set(images["label"].unique()), least_classes)
-    patients = images["patient"].where(images["patient"] != "", images["dicom_patient"])
-    patients = patients.str.casefold()
-    ignored = patients.isin(_NO_PATIENT) | (options.group_column == "none")
-    images["patient"] = patients.mask(ignored, "")
-    images["group"] = images.groupby(_joined_groups(images))["image"].transform("first")
-    return Dataset(images.drop(columns="dicom_patient"), folder, skipped, listing.how_read)
+    _check_classes(set(images["label"].unique()), least_classes, listing.set_aside)
+    details = pd.DataFrame() if listing.details is None else listing.details
+    details = details.reindex(images["image"], fill_value="").set_axis(images.index)
+    images, kinship = grouped(images, details, options)
+    return Dataset(
+        images.assign(stated_split=images["given_split"] if listing.has_split_column else ""),
+        folder,
+        details,
+        skipped,
+        [*listing.how_read, *kinship.how_read],
+        {kind: names for kind, names in listing.set_aside.items() if names},
+        kinship.cautions,
+        decoder,
+    )
 
 
-def _joined_groups(images: pd.DataFrame) -> np.ndarray:
-    """Images are one group when a chain of copies and shared patients links them."""
-    copies, known = images["copy_group"].to_numpy(), (images["patient"] != "").to_numpy()
-    if not known.any():
-        return copies
-    from scipy.sparse import coo_array, csgraph
-
-    patients = len(images) + pd.factorize(images["patient"][known])[0]
-    links = coo_array((np.ones(len(patients)), (copies[known], patients)), (2 * len(images),) * 2)
-    return csgraph.connected_components(links, directed=False)[1][copies]
-
-
-def _check_classes(classes: set[str], least: int) -> None:
+def _check_classes(classes: set[str], least: int, set_aside: SetAside) -> None:
     if not classes:
         raise InputError("The data lists no images. Check that it is the right file.")
     if len(classes) < least:
+        masks = set_aside.get(MASKS)
         raise InputError(
             f"The data has one class, '{min(classes)}'. It needs two or more: pass the folder "
             "above the class folders, or check the label column."
+            + (f" If {masks[0]} is no mask, pass --label-column folder1." if masks else "")
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(

@@ -9,7 +9,9 @@ from uqsweep.data.dataset import Dataset, load_unsplit
 from uqsweep.data.decoding.copies import near_copy_pairs
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError
-from uqsweep.data.reading.listing import ReadOptions, folded_label
+from uqsweep.data.reading.levels import chosen_level
+from uqsweep.data.reading.listing import ReadOptions
+from uqsweep.data.reading.names import folded_label
 from uqsweep.data.splitting.split import LEFT_OUT
 
 
@@ -19,19 +21,27 @@ def load_external(source: str, main: Dataset, size: int, options: ReadOptions) -
     Copies of the training, validation and calibration images of `main` are left out, together with
     their patients' other images.
     """
-    external = load_unsplit(source, size, options, least_classes=1)
-    spelling = {folded_label(name): name for name in main.classes}
-    labels = external.images["label"].map(
-        {name: spelling.get(folded_label(name), name) for name in external.images["label"].unique()}
-    )
+    external = read_external(source, main, size, options)
     key = digest("overlap", main.fingerprint, external.folder.name)
     seen = external.images.index.isin(cached_value(key, lambda: _overlap(main, external)))
     # A patient with one image in the training set is not a new patient.
     seen = external.images["group"].isin(external.images["group"][seen])
     if seen.all():
         raise InputError(f"Every image of {source} is also in the data. Pass other images.")
-    images = external.images.assign(label=labels, split=np.where(seen, LEFT_OUT, "test"))
-    return replace(external, images=images)
+    return replace(external, images=external.images.assign(split=np.where(seen, LEFT_OUT, "test")))
+
+
+def read_external(source: str, main: Dataset, size: int, options: ReadOptions) -> Dataset:
+    """Read and decode `source` as `main` was, and spell its labels alike. Nothing is left out."""
+    # Its folders may be nested differently, so the known classes choose their level.
+    column = "" if chosen_level(options.label_column) else options.label_column
+    options = replace(options, label_column=column, known_classes=tuple(main.classes))
+    external = load_unsplit(source, size, options, least_classes=1, decoder=main.decoder)
+    spelling = {folded_label(name): name for name in main.classes}
+    labels = external.images["label"].map(
+        {name: spelling.get(folded_label(name), name) for name in external.images["label"].unique()}
+    )
+    return replace(external, images=external.images.assign(label=labels))
 
 
 def _overlap(main: Dataset, external: Dataset) -> list[int]:

@@ -8,10 +8,17 @@ from pydantic import BaseModel
 
 from uqsweep.data.audit.shortcuts import LARGEST_CLASS, Floor, floors
 from uqsweep.data.dataset import Dataset
-from uqsweep.data.reading.listing import SPLITS
+from uqsweep.data.reading.listing import SPLITS, SetAside, counted
 from uqsweep.data.splitting.split import LEFT_OUT
 
 _FEW_TEST_IMAGES = 30  # with 30, a recall near 0.8 is uncertain by ±14 points (95%, Wilson)
+_FEW_CASES = 50  # with 50, an accuracy near 0.8 is uncertain by ±11 points
+_FEW_PATIENTS = 20  # with fewer, a class has at most two in validation
+_USES = {
+    "validation": "They decide every choice, so the choices are little better than chance",
+    "calibration": "They set every threshold, so the promised coverage and error are rough",
+    "test": "They give every score, so the ranking says little",
+}
 
 
 class ExternalAudit(BaseModel):
@@ -22,6 +29,7 @@ class ExternalAudit(BaseModel):
     shared_patient_ids: int
     overlap: list[str]
     skipped: list[str]
+    set_aside: SetAside = {}
 
 
 class Audit(BaseModel):
@@ -42,6 +50,13 @@ class Audit(BaseModel):
     without_patient: int = 0
     split_series: list[str] = []  # images that resemble an image in another split
     externals: dict[str, ExternalAudit] = {}
+    how_read: list[str] = []
+    set_aside: SetAside = {}
+    cautions: list[str] = []  # warnings from reading the data
+    small_given_splits: dict[str, int] = {}  # split to its independent cases
+    few_patients: dict[str, int] = {}  # class to its groups
+    largest_groups: dict[str, float] = {}  # class to the share of it that one group holds, if most
+    straddling: list[str] = []  # images whose group an earlier run's split has parted
 
     @property
     def margin(self) -> float:
@@ -57,9 +72,12 @@ class Audit(BaseModel):
     def findings(self) -> Iterator[str]:
         """Sentences about the data that hold for every reader of its results."""
         pairs = sum(math.comb(len(group), 2) for group in self.copies)
-        yield f"{pairs:,} pairs of copies or near-copies; none straddles the split."
+        whole = "." if self.straddling else "; none straddles the split."
+        if self.set_aside:
+            yield f"Set aside: {counted(self.set_aside)}."
+        yield f"{pairs:,} pairs of copies or near-copies{whole}"
         if self.patients:
-            yield f"{self.patients:,} patients; none straddles the split."
+            yield f"{self.patients:,} patients{whole}"
         else:
             yield "No patient IDs: if a patient has several images, they may straddle the split."
         yield (
@@ -72,16 +90,25 @@ class Audit(BaseModel):
                 f"{name}: {external.images:,} images, after removing {len(external.overlap):,} "
                 "that overlap the data."
                 + (f" Scored as out of distribution: {unknown}." if unknown else "")
+                + (f" Set aside: {counted(external.set_aside)}." if external.set_aside else "")
             )
 
     def warnings(self) -> Iterator[str]:
         """A sentence for each fault in the data that may mislead."""
+        yield from self.cautions
+        if self.straddling:
+            yield (
+                f"The split was kept from earlier, and it leaks: {len(self.straddling):,} images "
+                "have a copy or an image of their patient in another part, so the results are too "
+                "good. Start a run with a new --out and without --split-from."
+            )
+        yield from self._too_few()
         if self.conflicting_copies:
             yield f"{len(self.conflicting_copies):,} sets of copies carry conflicting labels."
         if self.left_out:
             yield (
-                f"{len(self.left_out):,} images were left out, because the given split holds out "
-                "a copy of them or another image of their patient."
+                f"{len(self.left_out):,} images were left out, because the given or earlier split "
+                "has a copy of them, or another image of their patient, in another part."
             )
         if self.patients and self.without_patient:
             yield (
@@ -106,7 +133,7 @@ class Audit(BaseModel):
                         "A method may be recognising where an image came from."
                     )
         if thin := [c for c, splits in self.balance.items() if splits["test"] < _FEW_TEST_IMAGES]:
-            names = ", ".join(thin[:10]) + (" and more" if thin[10:] else "")
+            names = _first_ten(thin)
             yield f"Fewer than {_FEW_TEST_IMAGES} test images make the figures rough for: {names}."
         for name, external in self.externals.items():
             if external.shared_patient_ids:
@@ -114,6 +141,31 @@ class Audit(BaseModel):
                     f"{name} shares {external.shared_patient_ids:,} patient IDs with the data. "
                     "Remove them if they are the same people."
                 )
+
+    def _too_few(self) -> Iterator[str]:
+        for split, cases in self.small_given_splits.items():
+            images = sum(splits[split] for splits in self.balance.values())
+            yield (
+                f"The given {split} part has only {images:,} images"
+                + (f", in {cases:,} groups" if cases < images else "")
+                + f". {_USES[split]}. Move them to the training images, and a part is carved "
+                "from those."
+            )
+        for split in SPLITS[1:]:
+            if lacking := [name for name, splits in self.balance.items() if not splits[split]]:
+                yield f"The {split} part has no image of: {_first_ten(lacking)}."
+        if self.few_patients:
+            counts = [f"{name} ({count})" for name, count in self.few_patients.items()]
+            yield (
+                f"These classes have only a few patients or groups, so their figures describe "
+                f"those few, however many images there are: {_first_ten(counts)}."
+            )
+        if self.largest_groups:
+            shares = [f"{name} ({share:.0%})" for name, share in self.largest_groups.items()]
+            yield (
+                f"One group holds most of the images of: {_first_ten(shares)}. If its patient ID "
+                "is a placeholder, empty it, or pass --group-column none."
+            )
 
 
 def audit(
@@ -126,7 +178,21 @@ def audit(
     twins = images[images.duplicated("copy_group", keep=False)].groupby("copy_group", sort=False)
     copies = twins["image"].agg(list)
     counts = pd.crosstab(table["label"], table["split"]).reindex(columns=list(SPLITS), fill_value=0)
+    cases = table.groupby("split")["group"].nunique()
+    given = set(table.loc[table["given_split"] == table["split"], "split"]) - {"train"}
+    sizes = table.groupby(["label", "group"]).size().groupby("label").agg(["size", "max", "sum"])
+    # A few copies do not make a small class one of few patients.
+    few = sizes[(sizes["size"] < _FEW_PATIENTS) & (sizes["sum"] >= 1.5 * sizes["size"])]
+    largest = sizes["max"] / sizes["sum"]
+    parted = table.groupby("kin")["split"].transform("nunique") > 1
     return Audit(
+        how_read=dataset.how_read,
+        set_aside=dataset.set_aside,
+        cautions=dataset.cautions,
+        small_given_splits={s: cases[s] for s in SPLITS if s in given and cases[s] < _FEW_CASES},
+        few_patients=few["size"].to_dict(),
+        largest_groups=largest[largest > 0.5].to_dict(),
+        straddling=table.loc[parted, "image"].tolist(),
         balance=counts.to_dict("index"),
         patients=len(_patients(dataset)),
         test_groups=table.loc[table["split"] == "test", "group"].nunique(),
@@ -144,10 +210,15 @@ def audit(
                 shared_patient_ids=len(_patients(external) & _patients(dataset)),
                 overlap=_left_out(external),
                 skipped=external.skipped,
+                set_aside=external.set_aside,
             )
             for name, external in (externals or {}).items()
         },
     )
+
+
+def _first_ten(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (" and more" if names[10:] else "")
 
 
 def _patients(dataset: Dataset) -> set[str]:

@@ -19,7 +19,7 @@ from uqsweep.data.reading.files import is_dicom
 
 # Raise this when an unchanged file decodes to other pixels. An exported model keeps decoding as
 # the version that it was trained with.
-DECODER_VERSION = 2
+DECODER_VERSION = 3
 # Raise this when equal pixels resize differently. It is in every job's key.
 RESIZE_VERSION = 1
 THUMBNAIL_SIZE = 32

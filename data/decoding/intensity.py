@@ -2,7 +2,7 @@
 
 import numpy as np
 
-MAX_PIXELS = 80_000_000  # just under the size at which Pillow warns of a decompression bomb
+from uqsweep.data.reading.listing import MAX_PIXELS
 
 
 def check_dimensions(width: int, height: int, frames: int = 1) -> None:

@@ -31,20 +31,22 @@ _UNREADABLE_FILE = "unreadable.json"
 _CHUNK = 256
 
 
-def decoded_folder(listing: Listing, size: int, skip_unusable: bool) -> tuple[Path, list[str]]:
+def decoded_folder(
+    listing: Listing, size: int, skip_unusable: bool, version: int
+) -> tuple[Path, list[str]]:
     """The cache folder with the readable images' pixels and table, and the unusable images.
 
     Unusable images are an error, unless `skip_unusable` is set.
     """
-    versions = DECODER_VERSION, RESIZE_VERSION
+    versions = version, RESIZE_VERSION
     key = digest(versions, Entry._fields, Facts._fields, size, listing.stamp, listing.entries)
     unreadable: dict[str, str] = {}
     while True:
-        folder = cached_path(f"images-{key}", lambda to: _build(listing, size, to))
+        folder = cached_path(f"images-{key}", lambda to: _build(listing, size, version, to))
         before, unreadable = unreadable, json.loads((folder / _UNREADABLE_FILE).read_bytes())
         # Try the unreadable images again: a new codec or a remounted drive changes no file's stamp.
         if before == unreadable or all(
-            isinstance(_decode(listing, n, size), str) for n in unreadable
+            isinstance(_decode(listing, n, size, version), str) for n in unreadable
         ):
             break
         key = digest(key)
@@ -55,11 +57,12 @@ def decoded_folder(listing: Listing, size: int, skip_unusable: bool) -> tuple[Pa
         raise InputError(
             "Repair or remove these images, or go on without them with --skip-unreadable:"
             + listed(unusable, 200)
+            + "".join(f"\n{note}" for note in listing.how_read)
         )
     return folder, unusable
 
 
-def _build(listing: Listing, size: int, folder: Path) -> None:
+def _build(listing: Listing, size: int, version: int, folder: Path) -> None:
     needed = len(listing.entries) * (2 * size * size + 2000)
     if needed > shutil.disk_usage(folder.parent).free:
         raise InputError(
@@ -67,17 +70,17 @@ def _build(listing: Listing, size: int, folder: Path) -> None:
             "or set UQSWEEP_CACHE to a larger disk."
         )
     folder.mkdir()
-    _write(listing, size, folder)
+    _write(listing, size, version, folder)
 
 
-def _write(listing: Listing, size: int, folder: Path) -> None:
+def _write(listing: Listing, size: int, version: int, folder: Path) -> None:
     rows: list[tuple[Any, ...]] = []
     unreadable = {}
     # Copied into one array: each of Pillow's own small buffers would pin 64 kB of the heap.
     thumbnails = np.empty((len(listing.entries), THUMBNAIL_SIZE, THUMBNAIL_SIZE), np.uint8)
     # Whether the set is grey is known only after the last image, so spool the pixels first.
     with tempfile.TemporaryFile(dir=folder) as spool:
-        for entry, result in zip(listing.entries, decode_all(listing, size), strict=True):
+        for entry, result in zip(listing.entries, decode_all(listing, size, version), strict=True):
             if isinstance(result, str):
                 unreadable[entry.image] = result
                 continue
@@ -120,9 +123,7 @@ def decode_all(
             )
 
 
-def _decode(
-    listing: Listing, name: str, size: int, version: int = DECODER_VERSION
-) -> Decoded | str:
+def _decode(listing: Listing, name: str, size: int, version: int) -> Decoded | str:
     try:
         name.encode()
     except UnicodeEncodeError:

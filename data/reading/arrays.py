@@ -1,6 +1,7 @@
 """MedMNIST-style `.npz` files: `<split>_images` and `<split>_labels`, or `images` and `labels`."""
 
 import threading
+from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 
@@ -8,14 +9,17 @@ import numpy as np
 
 from uqsweep.data.errors import InputError
 from uqsweep.data.reading.archives import open_archive, refusing_damage
+from uqsweep.data.reading.columns import chosen_value
 from uqsweep.data.reading.files import stamp_of
-from uqsweep.data.reading.listing import Entry, Listing, check_count, split_named
+from uqsweep.data.reading.labels import AS_WRITTEN, UNCERTAIN, classes_of
+from uqsweep.data.reading.listing import Entry, Listing, ReadOptions, check_count
+from uqsweep.data.reading.names import split_named
 
 # Lower than for a zip, because an array is unpacked whole into memory.
 MAX_UNPACKED_BYTES = 20 * 10**9
 
 
-def list_npz(file: Path) -> Listing:
+def list_npz(file: Path, options: ReadOptions) -> Listing:
     """List an npz's images, each named after its array and its row."""
     open_archive(file, MAX_UNPACKED_BYTES).close()
     arrays, lock = np.load(file), threading.Lock()
@@ -47,12 +51,21 @@ def list_npz(file: Path) -> Listing:
         with lock:
             return images(key)[int(row)]
 
+    as_written = options.trust_labels or not options.needs_labels
+    choice = chosen_value("labels", options.label_column) or (AS_WRITTEN if as_written else "")
+    classes, notes = classes_of(Counter(n for key in keys for n in labels[key]), "labels", choice)
     entries = [
-        Entry(f"{key}/{row:06d}", label, split_named(key))
+        Entry(f"{key}/{row:06d}", classes.get(label, ""), split_named(key))
         for key in keys
         for row, label in enumerate(labels[key])
     ]
-    return Listing(entries, read, stamp_of([file]))
+    uncertain = [
+        f"{entry.image}: {UNCERTAIN}, or has no label" for entry in entries if not entry.label
+    ]
+    used = {*keys, *(key.removesuffix("images") + "labels" for key in keys)}
+    set_aside = {"other arrays": sorted(set(arrays.files) - used)}
+    entries = [entry for entry in entries if entry.label]
+    return Listing(entries, read, stamp_of([file]), uncertain, notes, set_aside)
 
 
 def _labels(array: np.ndarray, file: Path) -> list[str]:

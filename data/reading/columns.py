@@ -1,11 +1,9 @@
 """Which of a manifest's columns plays which role."""
 
 import re
-import sys
 from collections import Counter
-from collections.abc import Iterable
 
-from uqsweep.data.reading.listing import split_named
+from uqsweep.data.reading.names import EXAMINATION, split_named
 
 _ID = "(id|no|nr|num|number|code)?"
 _PERSON = "(patient|subject|participant|person)"
@@ -33,39 +31,49 @@ Row = list[str]
 
 
 def matching_columns(row: Row, role: str, given: str) -> list[int]:
-    """The positions in `row` of the column named `given`, or else of those that suit `role`."""
-    if given:
-        return [at for at, name in enumerate(row) if name.casefold() == given.strip().casefold()]
-    names = [re.sub(r"[\s_#.-]", "", name.casefold()) for name in row]
-    for pattern in COLUMN_NAMES[role]:
-        if found := [at for at, name in enumerate(names) if re.fullmatch(pattern, name)]:
-            return found
-    return []
+    """The positions in `row` of the columns that `given` names, or else of those that suit `role`.
+
+    A label may be given as COLUMN=VALUE, or as several columns with commas between them.
+    """
+    if not given:
+        return next(filter(None, (_matching(row, pattern) for pattern in COLUMN_NAMES[role])), [])
+    if (found := _named(row, given)) or role != "label":
+        return found
+    listed = [_named(row, name) for name in given.split(",")]
+    before_value = _named(row, given.rpartition("=")[0]) if "=" in given[1:] else []
+    return before_value or ([at for found in listed for at in found] if all(listed) else [])
 
 
-class SplitFinder:
-    """Finds a split column by its values, since it goes by many names, such as Usage or phase."""
-
-    def __init__(self, candidates: Iterable[int]) -> None:
-        self._cells: dict[int, list[str]] = {at: [] for at in candidates}
-        self._counts: dict[int, Counter[str]] = {at: Counter() for at in self._cells}
-
-    def add(self, row: Row) -> None:
-        """Take note of a row's cells."""
-        for at in list(self._cells):
-            self._cells[at].append(cell := sys.intern("".join(row[at : at + 1])))
-            self._counts[at][cell] += 1
-            if len(self._counts[at]) > _MOST_SPLIT_VALUES:  # IDs such as train_0001 are no split
-                del self._cells[at]
-
-    def found(self) -> dict[int, list[str]]:
-        """The position and the cells of each column that holds names of splits."""
-        return {at: cells for at, cells in self._cells.items() if _is_split(self._counts[at])}
+def chosen_value(column: str, given: str) -> str:
+    """The VALUE of a label that is given as COLUMN=VALUE, or an empty string."""
+    return "" if _named([column], given) or "=" not in given else given.rpartition("=")[2].strip()
 
 
-def _is_split(counts: Counter[str]) -> bool:
-    """True if most cells name a split. A typo is then refused when its row is read."""
+def grouping_columns(row: Row) -> list[str]:
+    """The columns that may say which images belong together, with patients before examinations."""
+    patterns = (*COLUMN_NAMES["patient"], f"({EXAMINATION})(instance)?(u*id|no|number|name)?")
+    return [row[at] for pattern in patterns for at in _matching(row, pattern)]
+
+
+def is_split(counts: Counter[str]) -> bool:
+    """Whether a column with these cells is a split, which may be called Usage or phase.
+
+    Most cells must name a split. A typo is then refused when its row is read.
+    """
+    if len(counts) > _MOST_SPLIT_VALUES:  # IDs such as train_0001 are no split
+        return False
     values = set(counts) - {""}
     splits = set(map(split_named, values)) - {""}
     mostly_splits = sum(counts[v] if split_named(v) else -counts[v] for v in values) > 0
     return mostly_splits and (len(splits) > 1 or (splits == {"train"} and len(values) > 1))
+
+
+def _named(row: Row, name: str) -> list[int]:
+    return [
+        at for at, cell in enumerate(row) if cell and cell.casefold() == name.strip().casefold()
+    ]
+
+
+def _matching(row: Row, pattern: str) -> list[int]:
+    names = (re.sub(r"[\s_#.-]", "", name.casefold()) for name in row)
+    return [at for at, name in enumerate(names) if re.fullmatch(pattern, name)]

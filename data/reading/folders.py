@@ -1,102 +1,193 @@
-"""Labels, and a given split, from the names of folders."""
+"""A folder or a zip, labelled by its class folders or by the tables inside it."""
 
-import unicodedata
-from collections import defaultdict
-from pathlib import Path
+import shlex
+from collections import Counter
+from dataclasses import replace
+from pathlib import PurePosixPath
 
-from uqsweep.data.errors import InputError
-from uqsweep.data.reading.files import image_files, read_file, stamp_of
-from uqsweep.data.reading.listing import Entry, Listing, split_named
+from uqsweep.data.errors import InputError, listed
+from uqsweep.data.reading.files import FileTree
+from uqsweep.data.reading.finder import Finder
+from uqsweep.data.reading.levels import Levels, NoClasses, chosen_level
+from uqsweep.data.reading.listing import Entry, Listing, ReadOptions, SetAside
+from uqsweep.data.reading.manifests import list_tables
+from uqsweep.data.reading.masks import MASKS, annotations
+from uqsweep.data.reading.survey import Survey, survey_tables
+from uqsweep.data.reading.tables import stored_image_columns
 
-_MASK_FOLDERS = {"mask", "masks"}
+_OTHER_TABLES = "tables or texts that were not used"
 
 
-def list_folder(root: Path) -> Listing:
-    """List the images below `root`, labelled by their folders."""
-    entries, unlabelled = entries_from_names(image_files(root))
-    stamp = stamp_of(root / entry.image for entry in entries)
-    return Listing(entries, lambda name: read_file(root / name), stamp, unlabelled)
-
-
-def entries_from_names(names: list[str]) -> tuple[list[Entry], list[str]]:
-    """Read `[wrapper/...][split/]class/.../file` paths. Also lists the images with no class."""
-    if not any("/" in name for name in names):
-        raise InputError(
-            "The data holds no images in class folders. Give each class a subfolder of PNG, JPEG, "
-            "TIFF, BMP, WebP or DICOM files, or pass a manifest that labels the images."
-        )
-    paths = _without_masks([name.split("/") for name in names])
-    depth = 0
-    # Archives often unpack into a folder of their own, as the Kaggle download does.
-    while len({path[depth] for path in paths if len(path) > depth + 1}) == 1 and any(
-        len(path) > depth + 2 for path in paths
-    ):
-        depth += 1
-    folders = sorted({path[depth] for path in paths if len(path) > depth + 1})
-    splits = {folder: split_named(folder) for folder in folders}
-    # A lone folder named like a split may be a class, as `train/` is beside `car/`. It is a split
-    # only if it holds class folders.
-    has_split = len(set(splits.values()) - {""}) > 1 or any(
-        len(path) > depth + 2 and splits[path[depth]] and path[depth + 1] != "images"
-        for path in paths
+def list_tree(tree: FileTree, options: ReadOptions) -> Listing:
+    """List the images of a folder or a zip, and account for every other file in it."""
+    images, set_aside = _images_to_classify(tree, options)
+    unusable = tree.inventory.unusable
+    finder = Finder(tree, images)
+    if not options.needs_labels:
+        names = tree.inventory.tables
+        if not images and (stored := [n for n in names if stored_image_columns(tree, n)]):
+            return _from_tables(finder, Survey(labelling=stored), options, set_aside, "")
+        set_aside[_OTHER_TABLES] = names
+        return Listing([Entry(n, "") for n in images], tree.read, "", unusable, [], set_aside)
+    tables = survey_tables(finder, options)
+    try:
+        if not images:
+            raise NoClasses(_why_no_images(tree))
+        levels = Levels(images)
+        level = levels.class_level(options)
+        if tables.labelling and len(levels.names_at(level)) < 2 and not options.trust_labels:
+            raise NoClasses
+    except InputError as error:
+        if chosen_level(options.label_column) or not tables.labelling:
+            raise InputError(f"{error}{tables.hint()}") from None
+        return _from_tables(finder, tables, options, set_aside, str(error))
+    entries, unlabelled = levels.entries(level)
+    listing = Listing(
+        entries,
+        tree.read,
+        tree.stamp(entry.image for entry in entries),
+        [*unusable, *unlabelled],
+        [f"Classes: the folders {levels.shown(level)} (--label-column folder{level})."],
+        set_aside,
     )
-    if has_split and not all(splits.values()):
-        named = ", ".join(folder for folder, split in splits.items() if split)
-        others = [folder for folder, split in splits.items() if not split]
+    if tables.labelling and not (chosen_level(options.label_column) or options.trust_labels):
+        if options.label_column:
+            return _from_tables(finder, tables, options, set_aside, "")
+        _require_agreement(listing, finder, tables.labelling, options, level)
+    set_aside[_OTHER_TABLES] = [n for n in tree.inventory.tables if n not in tables.describing]
+    listing = replace(listing, how_read=[*listing.how_read, *tables.remarks()])
+    return _with_details(listing, finder, tables.describing, options)
+
+
+def _images_to_classify(tree: FileTree, options: ReadOptions) -> tuple[list[str], SetAside]:
+    images, classes = tree.inventory.images, options.known_classes
+    if level := chosen_level(options.label_column):
+        classes = tuple(Levels(images).names_at(level))
+    masks = annotations(images, tree.read, classes)
+    images = [name for name in images if name not in masks]
+    again = set() if options.trust_labels else _unpacked_twice(tree, images)
+    set_aside = {
+        MASKS: sorted(masks),
+        "second copies of a folder": sorted(again),
+        **tree.inventory.set_aside,
+    }
+    return [name for name in images if name not in again], set_aside
+
+
+def _unpacked_twice(tree: FileTree, images: list[str]) -> set[str]:
+    """The files of a folder that repeats the folders around it, as `data/data/` may `data/`."""
+    known = set(images)
+    for depth in range(3):
+        twins: dict[str, dict[str, str]] = {}
+        sizes: Counter[str] = Counter()
+        for name in images:
+            if len(steps := name.split("/", depth + 1)) > depth + 1 and "/" in steps[-1]:
+                sizes[folder := "/".join(steps[:-1])] += 1
+                if (twin := "/".join([*steps[:depth], steps[-1]])) in known:
+                    twins.setdefault(folder, {})[name] = twin
+        for folder, pairs in twins.items():
+            if len(pairs) == sizes[folder] and all(
+                tree.size(name) == tree.size(twin) for name, twin in pairs.items()
+            ):
+                name, twin = next(iter(pairs.items()))
+                if tree.read(name) == tree.read(twin):
+                    return set(pairs)
+    return set()
+
+
+def _why_no_images(tree: FileTree) -> str:
+    found = tree.inventory
+    others = [name for names in found.set_aside.values() for name in names] + found.tables
+    suffixes = Counter(PurePosixPath(name).suffix.lower() or "no suffix" for name in others)
+    kinds = ", ".join(f"{count:,} × {suffix}" for suffix, count in suffixes.most_common(5))
+    return (
+        "The data holds no images that can be read. Give each class a subfolder of PNG, JPEG, "
+        "TIFF, BMP, WebP or DICOM files."
+        + (f" Its other files are: {kinds}." if kinds else "")
+        + listed(found.unusable, 10)
+    )
+
+
+def _from_tables(
+    finder: Finder, tables: Survey, options: ReadOptions, set_aside: SetAside, cause: str
+) -> Listing:
+    """Read the label files, or name the one to pass where that choice is the user's."""
+    tree, names = finder.tree, tables.labelling
+    first = PurePosixPath(names[0])
+    # A table that is passed by itself finds only the images below its own folder.
+    works_alone = tree.path.is_dir() and names[0] in tables.above_their_images
+    asked = options.label_column or first.stem == "metadata" or not finder.images
+    if len(names) == 1 and works_alone and not asked:
         raise InputError(
-            f"The data mixes folders named like parts of a split ({named}) with other folders "
-            f"({', '.join(others[:10])}). Move those away, or name them train, validation or test. "
-            "If all are classes, rename the first kind, or pass a manifest."
+            f"The folders of {tree.path} are not its classes, but {first} lists its images. Pass "
+            f"that file as the data: {shlex.quote(str(tree.path / first))}"
+            + (f"\nWithout it: {cause}" if "--label-column" in cause else "")
         )
-    wrapped = _wrapped_splits(paths, depth) if has_split else set()
-    entries, unlabelled, inner_folders = [], [], []
-    for path in sorted(paths, key="/".join):
-        name, below = "/".join(path), path[depth + has_split : -1]
-        below = below[1:] if below and path[depth] in wrapped else below
-        if not below:
-            unlabelled.append(f"{name}: is in no class folder")
-        elif not _MASK_FOLDERS & {folder.lower() for folder in below[1:]}:
-            label = unicodedata.normalize("NFC", below[0])  # macOS stores accents apart
-            entries.append(Entry(name, label, splits[path[depth]] if has_split else ""))
-            inner_folders.append("".join(below[1:2]))
-    return entries if has_split else _with_inner_splits(entries, inner_folders), unlabelled
-
-
-def _wrapped_splits(paths: list[list[str]], depth: int) -> set[str]:
-    """Splits that hold their classes one folder down, as in `train/train/` or `train/images/`."""
-    inside, deep = defaultdict(set), set()
-    for path in paths:
-        if len(path) > depth + 2:
-            inside[path[depth]].add(path[depth + 1])
-        if len(path) > depth + 3:
-            deep.add(path[depth])
-    return {
-        folder
-        for folder, (only, *more) in inside.items()
-        if folder in deep and not more and (split_named(only) or only.lower() == "images")
-    }
-
-
-def _with_inner_splits(entries: list[Entry], folders: list[str]) -> list[Entry]:
-    """Honour a split that is laid out as `class/split/file`. Images outside it are for training."""
-    split = [
-        e._replace(given_split=split_named(name)) for e, name in zip(entries, folders, strict=True)
-    ]
-    in_splits = [entry.label for entry in split if entry.given_split]
-    every_class = set(in_splits) == {entry.label for entry in entries}
-    return split if every_class or len(in_splits) > len(entries) / 2 else entries
-
-
-def _without_masks(paths: list[list[str]]) -> list[list[str]]:
-    """Drop a `masks` folder that lies beside `images`; on its own it may be a class."""
-    beside_images = {
-        tuple(path[:at]) for path in paths for at, name in enumerate(path) if name == "images"
-    }
-    return [
-        path
-        for path in paths
-        if not any(
-            name.lower() in _MASK_FOLDERS and tuple(path[:at]) in beside_images
-            for at, name in enumerate(path)
+    if tables.overlap and tree.path.is_dir():
+        raise InputError(
+            f"Several files in {tree.path} label the same images. Pass one of them as the data:"
+            + listed([shlex.quote(str(tree.path / name)) for name in names])
         )
+    listing = list_tables(finder, names, options)
+    set_aside[_OTHER_TABLES] = [name for name in tree.inventory.tables if name not in names]
+    return replace(
+        listing,
+        unusable=[*tree.inventory.unusable, *listing.unusable],
+        how_read=[f"Labels: from {', '.join(names[:10])}.", *listing.how_read, *tables.remarks()],
+        set_aside={
+            kind: [*set_aside.get(kind, []), *listing.set_aside.get(kind, [])]
+            for kind in set_aside | listing.set_aside
+        },
+    )
+
+
+def _require_agreement(
+    listing: Listing, finder: Finder, tables: list[str], options: ReadOptions, level: int
+) -> None:
+    """Refuse if a table sorts the images into other classes than the folders do."""
+    by_folder = {entry.image: entry.label for entry in listing.entries}
+    for name in tables:
+        try:
+            labelled = list_tables(finder, [name], replace(options, trust_labels=True))
+        except InputError:
+            agrees, column = False, "COLUMN"
+        else:
+            pairs = {
+                (by_folder[e.image], e.label) for e in labelled.entries if e.image in by_folder
+            }
+            agrees = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+            column = shlex.quote(labelled.label_column)
+        if not agrees:
+            raise InputError(
+                f"{finder.tree.path / name} labels the images differently from their folders. Pass "
+                f"--label-column {column} to use that file, or --label-column folder{level} to "
+                "use the folders."
+            )
+
+
+def _with_details(
+    listing: Listing, finder: Finder, tables: list[str], options: ReadOptions
+) -> Listing:
+    """Add what tables say about images that their folders label: patients, sites and splits."""
+    if not tables:
+        return listing
+    unlabelled = replace(options, needs_labels=False, label_column="")
+    try:
+        described = list_tables(finder, tables, unlabelled)
+    except InputError as error:
+        if not (chosen_level(options.label_column) or options.trust_labels):
+            raise InputError(f"{error} Or move that file out of {finder.tree.path}.") from None
+        return replace(listing, how_read=[*listing.how_read, f"Not used: {error}"])
+    rows = {entry.image: entry for entry in described.entries}
+    in_folders = any(entry.given_split for entry in listing.entries)
+    entries = [
+        entry._replace(
+            given_split=entry.given_split if in_folders else row.given_split, site=row.site
+        )
+        for entry in listing.entries
+        for row in [rows.get(entry.image, entry)]
     ]
+    note = f"Other columns: from {', '.join(tables[:10])}."
+    return replace(
+        listing, entries=entries, details=described.details, how_read=[*listing.how_read, note]
+    )

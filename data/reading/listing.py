@@ -1,26 +1,21 @@
 """A data set before decoding: which images, with which labels."""
 
-import re
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from uqsweep.data.errors import InputError
 
 if TYPE_CHECKING:  # the command line imports this module, and must start quickly
     import numpy as np
+    import pandas as pd
 
 SPLITS = ("train", "validation", "calibration", "test")
 MAX_IMAGES = 1_000_000
+MAX_FILES = 5 * MAX_IMAGES  # leaves room for masks and annotations beside each image
+MAX_PIXELS = 80_000_000  # just under the size at which Pillow warns of a decompression bomb
 MAX_FILE_BYTES = 1_000_000_000
-_SPLIT_SPELLINGS = {
-    "train": "train|training",
-    "validation": "val|valid|validate|validation|dev",
-    "calibration": "cal|calib|calibration",
-    "test": "test|testing",
-}
+SetAside = dict[str, list[str]]  # a kind of file that is not used, to the files of that kind
 
 
 class Entry(NamedTuple):
@@ -41,39 +36,42 @@ class Listing:
     read: "Callable[[str], bytes | np.ndarray]"  # a file's content, or pixels
     stamp: str  # changes whenever an image's content may have
     unusable: list[str] = field(default_factory=list)  # missing and unlabelled images, and why
-    how_read: str = ""
+    how_read: list[str] = field(default_factory=list)  # sentences, which may name files
+    set_aside: SetAside = field(default_factory=dict)
+    details: "pd.DataFrame | None" = None  # a table's other columns, indexed by image
+    has_split_column: bool = False
+    label_column: str = ""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user said about how to read the data. An empty column name means: recognise it."""
+    """What is known about how to read the data. An empty column name means: recognise it."""
 
     image_column: str = ""
-    label_column: str = ""
-    group_column: str = ""  # `none` ignores patients, in DICOM files too
+    label_column: str = ""  # COLUMN, COLUMN=VALUE, COLUMN=*, one-hot A,B,C, or folderN
+    group_column: str = ""  # `none` ignores patients, in paths and DICOM files too
     skip_unreadable: bool = False
+    group_pattern: str = ""  # a regular expression that finds the patient in an image's path
+    known_classes: tuple[str, ...] = ()  # these show which level of folders holds the classes
+    trust_labels: bool = False  # take labels as written, even if they look like ages or lists
+    needs_labels: bool = True
 
 
-@lru_cache(maxsize=1000)
-def split_named(name: str) -> str:
-    """The split that a name such as `Training`, `val` or `seg_test` means, or an empty string."""
-    words = re.split(r"[\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    for split, spellings in _SPLIT_SPELLINGS.items():
-        if any(re.fullmatch(f"({spellings})(data)?(set|images|imgs)?", word) for word in words):
-            return split
-    return ""
-
-
-def folded_label(name: str) -> str:
-    """Equal for labels that differ only in case, spaces, stored accents, or as 1 and 1.0."""
-    folded = unicodedata.normalize("NFC", " ".join(name.split())).casefold()
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
+def counted(set_aside: SetAside) -> str:
+    """How many files of each kind were set aside, in words."""
+    return "; ".join(f"{len(names):,} {kind}" for kind, names in set_aside.items() if names)
 
 
 def check_count(count: int) -> None:
     """Refuse data that has more images than the limit."""
     if count > MAX_IMAGES:
         raise InputError(f"The data has over {MAX_IMAGES:,} images, the limit. Pass a sample.")
+
+
+def check_file_count(count: int) -> None:
+    """Refuse a folder that has more files than the limit."""
+    if count > MAX_FILES:
+        raise InputError(f"The data has over {MAX_FILES:,} files, the limit. Pass a sample.")
 
 
 def check_file_size(size: int) -> None:

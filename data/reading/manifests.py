@@ -1,87 +1,220 @@
-"""A table that lists the images and their labels."""
+"""Tables that list images and their labels."""
 
-import os
-import unicodedata
-from collections import defaultdict
-from functools import cached_property
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from uqsweep.data.errors import InputError
-from uqsweep.data.reading.files import image_files, read_file, stamp_of
-from uqsweep.data.reading.listing import Entry, Listing, ReadOptions, split_named
-from uqsweep.data.reading.sheets import read_sheet
+import pandas as pd
 
-_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
+from uqsweep.data.errors import InputError, listed
+from uqsweep.data.reading.columns import chosen_value
+from uqsweep.data.reading.files import FileTree, Inventory, unsupported
+from uqsweep.data.reading.finder import Finder
+from uqsweep.data.reading.label_columns import with_labels, with_patients
+from uqsweep.data.reading.labels import AS_WRITTEN, UNCERTAIN, classes_of
+from uqsweep.data.reading.listing import Entry, Listing, ReadOptions, SetAside, check_count
+from uqsweep.data.reading.masks import MASKS, annotations
+from uqsweep.data.reading.names import folded_label, split_named
+from uqsweep.data.reading.sheets import Sheet, read_sheet
+from uqsweep.data.reading.tables import StoredImages
+
+_NO_LABEL = {"", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}  # or a spreadsheet's error
+_UNLISTED = "images that no row lists"
 
 
 def list_manifest(file: Path, options: ReadOptions) -> Listing:
     """List the images that a table names. Their paths are relative to the table's folder."""
-    sheet, root = read_sheet(file, options), file.parent
-    finder = _Finder(root)
+    finder = Finder(FileTree(file.parent))
+    listing = list_tables(finder, [file.name], options)
+    tree, used = finder.tree, {entry.image for entry in listing.entries}
+    found = tree.inventory if finder.has_walked else _inventory_around(tree, used)
+    unusable = {line.partition(": ")[0] for line in listing.unusable}
+    masks = set(found.images) - set(finder.images) if finder.has_walked else set()
+    masks = (masks - used - unusable) | set(listing.set_aside[MASKS])
+    others = [*found.tables, *(line.rpartition(": ")[0] for line in found.unusable)]
+    known = used | unusable | masks | {file.name}
+    set_aside = {
+        MASKS: sorted(masks),
+        _UNLISTED: [name for name in found.images if name not in known],
+        "other files that no row lists": [name for name in others if name not in known],
+        **found.set_aside,
+    }
+    return replace(listing, set_aside=set_aside)
+
+
+def _inventory_around(tree: FileTree, images: set[str]) -> Inventory:
+    """The files beside a table and in its images' folders. It may lie in a home folder."""
+    in_use = {name.partition("/")[0] for name in images}
+    children = sorted(tree.path.iterdir())
+    walked = [child.name for child in children if child.name in in_use and child.is_dir()]
+    try:
+        below = (f"{top}/{name}" for top in walked for name in FileTree(tree.path / top).names())
+        beside = (child.name for child in children if not child.is_dir())
+        found = tree.sorted_by_kind(itertools.chain(beside, below))
+    except (OSError, InputError):  # the table may list a sample of a huge or partly closed folder
+        found = Inventory(set_aside={"folders whose other files could not be counted": walked})
+    unused = [child.name for child in children if child.is_dir() and child.name not in in_use]
+    found.set_aside["folders that no row lists"] = unused
+    return found
+
+
+def list_tables(finder: Finder, names: Sequence[str], options: ReadOptions) -> Listing:
+    """List the images of one table, or of several that each hold some of them."""
+    tree = finder.tree
+    sheets = [_sheet(finder, name, options) for name in names]
+    classes, notes = _classes(sheets, options)
     entries: dict[str, Entry] = {}
-    unusable = []
-    for line, cells in sheet.rows:
-        name, split = cells["image"], cells.get("split", "")
-        if split and not split_named(split):
-            raise InputError(
-                f"Line {line} of {file} has the split '{split}'. Use train, validation, "
-                f"calibration or test, or remove the column {sheet.columns['split']}."
-            )
-        found = finder.find(name) if name else []
-        if len(found) != 1:
-            cause = f"could be {' or '.join(found[:3])}" if found else "is missing"
-            unusable.append(f"{name or 'the image'}: {cause} (line {line})")
-        elif not cells["label"] or cells["label"] in _SPREADSHEET_ERRORS:
-            unusable.append(f"{name}: has no label (line {line})")
-        else:
-            # Two hospitals may both have a patient 1; treating them as one cannot cause a leak.
-            patient, site = cells.get("patient", ""), cells.get("site", "")
-            entry = Entry(found[0], cells["label"], split_named(split), patient, site)
-            if entries.setdefault(entry.image, entry) != entry:
+    origins: dict[str, tuple[int, int]] = {}  # image to the positions of its sheet and its row
+    unusable: dict[str, str] = {}  # message to the image, if it exists
+    for number, sheet in enumerate(sheets):
+        for row, entry, cause in _entries(sheet, finder, classes, options.needs_labels):
+            line = sheet.cells.index[row]
+            if cause:
+                where = f"line {line}" + (f" of {sheet.name}" if len(sheets) > 1 else "")
+                unusable[f"{entry.image or 'the image'}: {cause} ({where})"] = entry.image
+            elif entries.setdefault(entry.image, entry) == entry:
+                origins.setdefault(entry.image, (number, row))
+            else:
                 raise InputError(
-                    f"Line {line} of {file} lists {name} again, with other values. Keep one row."
+                    f"Line {line} of {sheet.file} lists {entry.image} again, with other values. "
+                    "Keep one row."
                 )
-    listed = sorted(entries.values())
+        check_count(len(entries))
+    if unusable and not entries and finder.has_walked and not finder.images:
+        raise InputError(
+            f"The images that {sheets[0].file} lists are not below its folder. Put them there, or "
+            "pass the folder that holds both." + listed(list(unusable), 5)
+        )
+    stored = {
+        number: StoredImages(tree, sheet.name, sheet.columns["image"])
+        for number, sheet in enumerate(sheets)
+        if sheet.stores_images
+    }
+    files = sorted(name for name, (number, _) in origins.items() if number not in stored)
+    masks = annotations(files, tree.read, {entry.label for entry in entries.values()})
+    set_aside: SetAside = {MASKS: sorted(masks)}
+    if finder.has_walked:
+        seen = entries.keys() | unusable.values()
+        set_aside[_UNLISTED] = [name for name in finder.images if name not in seen]
+    # Stored images keep the order of their rows, so that each row group is unpacked once.
+    order = [name for name in files if name not in masks]
+    order += [name for name, (number, _) in origins.items() if number in stored]
+    in_order = [entries[name] for name in order]
+    has_split_column = any("split" in sheet.columns for sheet in sheets)
+    if not has_split_column:
+        in_order = _with_splits_of_paths(
+            in_order, [names[origins[name][0]] for name in order], notes
+        )
+
+    def read(name: str) -> bytes:
+        number, row = origins[name]
+        return (
+            stored[number].read(sheets[number].cells.index[row] - 2)
+            if number in stored
+            else tree.read(name)
+        )
+
+    roles = ", ".join(f"{name} as {role}" for role, name in sheets[0].columns.items())
     return Listing(
-        listed,
-        lambda name: read_file(root / name),
-        stamp_of(root / entry.image for entry in listed),
-        unusable,
-        how_read="Columns: " + ", ".join(f"{name} as {r}" for r, name in sheet.columns.items()),
+        in_order,
+        read,
+        tree.stamp([*files, *(names[number] for number in stored)]),
+        list(unusable),
+        [f"Columns: {roles}", *notes],
+        set_aside,
+        _details(sheets, {name: origins[name] for name in order}),
+        has_split_column,
+        sheets[0].columns.get("label", ""),
     )
 
 
-class _Finder:
-    """Finds the file that a cell means, even without its folders, suffix or letter case."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    def find(self, name: str) -> list[str]:
-        name = name.replace("\\", "/")
-        if os.path.isfile(self._root / name):  # noqa: PTH113 - Path's raises on a long name
-            return [Path(os.path.relpath(self._root / name, self._root)).as_posix()]
-        steps = [step for step in _folded(name).split("/") if step not in ("", ".")]
-        candidates = self._by_name.get(steps[-1], []) if steps else []
-
-        def folders_agree(candidate: str) -> bool:
-            # A path from another machine has more folders, and a bare name has fewer.
-            pairs = zip(_folded(candidate).split("/")[-2::-1], steps[-2::-1], strict=False)
-            return all(ours == theirs for ours, theirs in pairs)
-
-        found = sorted(filter(folders_agree, candidates))
-        beside = [c for c in found if c.count("/") == len(steps) - 1]
-        return beside or [c for c in found if "masks" not in _folded(c).split("/")]
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for path in image_files(self._root):
-            name = _folded(path).rpartition("/")[2]
-            for spelling in {name, name.rpartition(".")[0]}:
-                index[spelling].append(path)
-        return index
+def _sheet(finder: Finder, name: str, options: ReadOptions) -> Sheet:
+    sheet = read_sheet(finder, name, options)
+    if options.needs_labels:
+        sheet = with_labels(sheet, options.label_column)
+    asked = options.group_column or options.group_pattern or not options.needs_labels
+    return sheet if asked else with_patients(sheet)
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def _classes(sheets: list[Sheet], options: ReadOptions) -> tuple[dict[str, str], list[str]]:
+    if not options.needs_labels:
+        return {}, []
+    values = Counter(
+        cell
+        for sheet in sheets
+        for cell in sheet.cells[sheet.columns["label"]]
+        if cell not in _NO_LABEL
+    )
+    column = sheets[0].columns["label"]
+    choice = chosen_value(column, options.label_column)
+    return classes_of(values, column, choice or (AS_WRITTEN if options.trust_labels else ""))
+
+
+def _entries(
+    sheet: Sheet, finder: Finder, classes: dict[str, str], needs_labels: bool
+) -> Iterator[tuple[int, Entry, str]]:
+    """For each image of each row: the row's position, its entry, and why it cannot be used."""
+    empty = [""] * len(sheet.cells)
+    columns = [
+        sheet.cells[sheet.columns[role]].tolist() if role in sheet.columns else empty
+        for role in ("image", "label", "split", "patient", "site")
+    ]
+    for row, (name, value, split, patient, site) in enumerate(zip(*columns, strict=True)):
+        if split and not split_named(split):
+            raise InputError(
+                f"Line {sheet.cells.index[row]} of {sheet.file} has the split '{split}'. Use "
+                "train, validation, calibration or test, or remove the column "
+                f"{sheet.columns['split']}."
+            )
+        found, cause = sheet.images_named(name, finder) if name else [], ""
+        if sheet.names_folders:
+            patient = patient or name
+        elif len(found) > 1 and finder.are_same_file(found):
+            found = found[:1]
+        elif len(found) > 1:
+            found, cause = [], f"could be {' or '.join(found[:3])}"
+        label = classes.get(value, "")
+        if not found:
+            cause = cause or "is missing"
+        elif needs_labels and not label:
+            cause = UNCERTAIN if value in classes else "has no label"
+        for image in found or [name]:
+            # Two hospitals may both have a patient 1; treating them as one cannot cause a leak.
+            entry = Entry(image, label, split_named(split), patient, site)
+            yield row, entry, cause or unsupported(image)
+
+
+def _with_splits_of_paths(entries: list[Entry], tables: list[str], notes: list[str]) -> list[Entry]:
+    """Honour a split that the images' folders name, or else the names of several tables."""
+    folders = [entry.image.rpartition("/")[0] for entry in entries]
+    for paths, source in ((tables, "tables' names"), (folders, "folders in the images' paths")):
+        steps = {path: path.split("/") for path in set(paths)}
+        common = set.intersection(*map(set, steps.values())) if steps else set()
+        named = {}
+        for path, label in set(zip(paths, (entry.label for entry in entries), strict=True)):
+            own = [
+                s for s in steps[path] if s not in common and folded_label(s) != folded_label(label)
+            ]
+            named[path, label] = next(filter(split_named, own), "")
+        splits = set(map(split_named, named.values())) - {""}
+        if len(splits) > 1 or "test" in map(str.lower, named.values()):
+            notes.append(f"Split: given by the {source}.")
+            return [
+                entry._replace(given_split=split_named(named[path, entry.label]))
+                for entry, path in zip(entries, paths, strict=True)
+            ]
+    return entries
+
+
+def _details(sheets: list[Sheet], origins: dict[str, tuple[int, int]]) -> pd.DataFrame:
+    """The other columns of each image's row."""
+    frames = []
+    for number, sheet in enumerate(sheets):
+        rows = {image: row for image, (at, row) in origins.items() if at == number}
+        used = [
+            sheet.columns[role] for role in ("image", "label", "split") if role in sheet.columns
+        ]
+        frames.append(sheet.cells.drop(columns=used).iloc[list(rows.values())].set_axis(list(rows)))
+    return pd.concat(frames).fillna("")

@@ -7,10 +7,10 @@ import numpy as np
 from uqsweep.data.cache import cache_folder
 from uqsweep.data.digest import digest_bytes
 from uqsweep.data.errors import InputError
-from uqsweep.data.reading.archives import list_zip
+from uqsweep.data.reading.archives import ZipTree
 from uqsweep.data.reading.arrays import list_npz
-from uqsweep.data.reading.files import TABLE_SUFFIXES
-from uqsweep.data.reading.folders import list_folder
+from uqsweep.data.reading.files import TABLE_SUFFIXES, FileTree, unsupported
+from uqsweep.data.reading.folders import list_tree
 from uqsweep.data.reading.listing import Entry, Listing, ReadOptions
 from uqsweep.data.reading.manifests import list_manifest
 
@@ -24,16 +24,19 @@ def list_source(source: str, options: ReadOptions = ReadOptions()) -> Listing:  
     path = _fetch_covid() if source == "covid" else Path(source).expanduser()
     suffix = path.suffix.lower() if path.is_file() else ""
     if path.is_dir():
-        return list_folder(path)
+        return list_tree(FileTree(path), options)
     if suffix in TABLE_SUFFIXES:
         return list_manifest(path, options)
     if suffix == ".zip":
-        return list_zip(path)
+        return list_tree(ZipTree(path), options)
     if suffix == ".npz":
-        return list_npz(path)
+        return list_npz(path, options)
+    if suffix and (cause := unsupported(path.name)):
+        raise InputError(f"{source} {cause}.")
     raise InputError(
         f"The data '{source}' {'is of no known kind' if path.exists() else 'does not exist'}. Pass "
-        "covid, digits, class folders, a zip of them, a CSV, TSV or xlsx manifest, or an npz."
+        "covid, digits, a folder, a zip, an npz, or a table: CSV, TSV, xlsx, JSON Lines or "
+        "Parquet. Unpack other archives first."
     )
 
 

@@ -211,6 +211,8 @@ def audit(
     image_column: ImageColumn = None,
     label_column: LabelColumn = None,
     group_column: GroupColumn = None,
+    group_pattern: GroupPattern = None,
+    split_from: SplitFrom = None,
     skip_unreadable: Skip = False,
     out: Annotated[Path | None, _option("FILE.json", "Default: runs/<data>-audit.json.")] = None,
 ) -> None:
@@ -219,7 +221,8 @@ def audit(
     from uqsweep.orchestrator.cli.audit import audit_command
 
     columns = (image_column or "", label_column or "", group_column or "")
-    audit_command(data, external or [], ReadOptions(*columns, skip_unreadable), out)
+    options = ReadOptions(*columns, skip_unreadable, group_pattern or "")
+    audit_command(data, external or [], options, split_from or "", out)
 
 
 @app.command("methods")

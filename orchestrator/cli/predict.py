@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from uqsweep.data.errors import InputError, listed
+from uqsweep.data.reading.listing import counted
 from uqsweep.orchestrator import api
 from uqsweep.orchestrator.export.description import Description
 from uqsweep.orchestrator.storage.files import csv_text, write_atomically
@@ -23,6 +24,8 @@ def predict_command(
     write_atomically(out, csv_text(table))
     if skipped := table.attrs["skipped"]:
         say("Skipped:" + listed(skipped, 200))
+    if set_aside := table.attrs["set_aside"]:
+        say(f"Set aside: {counted(set_aside)}.")
     for caveat in Description.read(model).caveats():
         say(caveat)
     say(f"{len(table):,} images, {table['refer'].sum():,} of them to refer: {out}")

@@ -14,10 +14,10 @@ from uqsweep.orchestrator.cluster.remote import Remote
 from uqsweep.orchestrator.cluster.staging import stage
 from uqsweep.orchestrator.config.settings import NAMED_DATA, Settings, data_name, resolve_settings
 from uqsweep.orchestrator.config.validation import validated
-from uqsweep.orchestrator.planning.inputs import Inputs
 from uqsweep.orchestrator.report.writing import print_report
 from uqsweep.orchestrator.scheduling.resources import this_machine
 from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.sweep.loading import load_inputs
 from uqsweep.orchestrator.sweep.run import Sweep
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker.client import login_environment
@@ -96,7 +96,9 @@ def _sweep_on(remote: Remote, settings: Settings, out: Path) -> int:
     if not remote.job:
         load_plugins([PluginFile.read(Path(file)) for file in settings.plugins])
         validated(settings)
-        inputs = Inputs.load(settings) if _has_own_images(settings) else None
+        # The head fetches named data itself, but it cannot see the run of --split-from.
+        read_here = _has_own_images(settings) or settings.split_from
+        inputs = load_inputs(settings, RunFolder(out)) if read_here else None
         secrets = login_environment(with_key=remote.head.carries_secrets)
         with RunFolder(out).locked():
             fill = partial(stage, settings=settings, inputs=inputs, run=out, secrets=secrets)

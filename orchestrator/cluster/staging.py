@@ -13,7 +13,7 @@ from uqsweep.orchestrator.planning.inputs import Inputs
 SECRETS_FILE = "wandb.json"
 _SOURCE_SUFFIXES = (".py", ".jinja", ".css", ".js")
 _RUN_CONTENT = (
-    *("run.json", "config.yaml", "audit.json", "groups.parquet"),
+    *("run.json", "config.yaml", "audit.json", "groups.parquet", "split.csv"),
     *("predictions/*.parquet", "wandb/sent.json"),
 )
 

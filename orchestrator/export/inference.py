@@ -2,8 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,7 @@ import torch
 
 from uqsweep.data.decoding.pixel_cache import decode_all
 from uqsweep.data.errors import InputError, listed
-from uqsweep.data.reading.files import COLLECTION_SUFFIXES, image_files, read_file
-from uqsweep.data.reading.listing import Entry, Listing
-from uqsweep.data.reading.sources import list_source
+from uqsweep.data.reading.unlabelled import list_unlabelled
 from uqsweep.methods.classical.projection import projected
 from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.plugins import method_version
@@ -33,13 +30,12 @@ from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.worker.encoding import encode_new
 from uqsweep.orchestrator.worker.execution import draw_seed, load_state
 
-Reader = Callable[[], bytes | np.ndarray]
-
 
 def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -> pd.DataFrame:
     """A row for each image under `paths`, from the exported model in `folder`.
 
-    Unreadable images are refused, or with `skip_unreadable` listed in `attrs["skipped"]`.
+    Unreadable images are refused, or with `skip_unreadable` listed in `attrs["skipped"]`. Masks
+    and other files that are not predicted are in `attrs["set_aside"]`.
     """
     model, store = Description.read(folder), Store(str(folder / "store"))
     try:
@@ -48,17 +44,19 @@ def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -
         raise InputError(f"{folder} is incomplete or damaged. Copy or export it again.") from None
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     state = load_state(store, model.fit, device)
-    readers = dict(found for path in paths for found in _readers(path))
-    if not readers:
-        raise InputError("Found no images. Pass image files, or folders that hold some.")
-    listing = Listing([Entry(name, "") for name in readers], lambda name: readers[name](), "")
-    size, unreadable = state.problem.image_size, []
+    listing = list_unlabelled(paths)
+    found_names = [entry.image for entry in listing.entries]
+    size, unreadable = state.problem.image_size, list(listing.unusable)
+    if not found_names:
+        raise InputError(
+            "Found no images. Pass image files, or folders that hold some." + listed(unreadable)
+        )
     names: list[str] = []
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         pixels = np.memmap(
-            Path(scratch, "pixels"), np.uint8, "w+", shape=(len(readers), size, size, 3)
+            Path(scratch, "pixels"), np.uint8, "w+", shape=(len(found_names), size, size, 3)
         )
-        for name, result in zip(readers, decode_all(listing, size, model.decoder), strict=True):
+        for name, result in zip(found_names, decode_all(listing, size, model.decoder), strict=True):
             if isinstance(result, str):
                 unreadable.append(f"{name}: {result}")
             else:
@@ -82,6 +80,7 @@ def predict_images(folder: Path, paths: Sequence[Path], skip_unreadable: bool) -
     )
     table = _with_decisions(table, model)
     table.attrs["skipped"] = unreadable
+    table.attrs["set_aside"] = listing.set_aside
     return table
 
 
@@ -109,23 +108,6 @@ def _with_decisions(table: pd.DataFrame, model: Description) -> pd.DataFrame:
     return table[
         ["image", "prediction", *columns, "conformal_set", "aleatoric", "epistemic", "refer"]
     ]
-
-
-def _readers(path: Path) -> Iterator[tuple[str, Reader]]:
-    if path.is_dir():
-        for name in sorted(image_files(path)):
-            if not {"mask", "masks"} & set(name.lower().split("/")[1:-1]):
-                yield (path / name).as_posix(), partial(read_file, path / name)
-    elif path.suffix.lower() in COLLECTION_SUFFIXES:
-        listing = list_source(str(path))
-        if listing.unusable:
-            raise InputError(
-                f"Pass these as files, or take them out of {path}:" + listed(listing.unusable)
-            )
-        for entry in listing.entries:
-            yield f"{path.as_posix()}/{entry.image}", partial(listing.read, entry.image)
-    else:
-        yield path.as_posix(), partial(read_file, path)
 
 
 def _check_fit(store: Store, key: str) -> None:

@@ -6,11 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from uqsweep.data.audit.external import load_external
-from uqsweep.data.dataset import Dataset, load_dataset
+from uqsweep.data.dataset import Dataset
 from uqsweep.data.errors import InputError
-from uqsweep.data.reading.listing import ReadOptions
-from uqsweep.orchestrator.config.settings import Settings, data_name
+from uqsweep.orchestrator.config.settings import data_name
 
 
 @dataclass(frozen=True)
@@ -20,36 +18,15 @@ class Inputs:
     dataset: Dataset
     externals: dict[str, Dataset] = field(default_factory=dict)  # by `test_set`
 
-    @classmethod
-    def load(cls, settings: Settings) -> "Inputs":
-        """Read and decode the data that the settings name."""
-        options = ReadOptions(
-            settings.image_column,
-            settings.label_column,
-            settings.group_column,
-            settings.skip_unreadable,
-        )
-        return cls.read(settings.data, settings.external, settings.image_size, options)
-
-    @classmethod
-    def read(cls, data: str, external: list[str], size: int, options: ReadOptions) -> "Inputs":
-        """Read and decode a data source and its external test sets."""
-        dataset, externals = load_dataset(data, size, options), {}
-        for source in dict.fromkeys(external):
-            if (name := f"external:{data_name(source)}") in externals:
-                raise InputError(f"Two external sets are called {data_name(source)}. Rename one.")
-            externals[name] = load_external(source, dataset, size, options)
-        return cls(dataset, externals)
-
     @property
     def by_test_set(self) -> dict[str, Dataset]:
         """Every data set, by its name in the `test_set` column of the results."""
         return {"test": self.dataset, **self.externals}
 
     def groups(self) -> pd.DataFrame:
-        """Each image's group, which the bootstrap resamples as a whole."""
+        """Each image's group, which the bootstrap resamples as a whole, and its pixels' hash."""
         return pd.concat(
-            dataset.table[["image", "group"]].assign(test_set=name)
+            dataset.table[["image", "group", "content"]].assign(test_set=name)
             for name, dataset in self.by_test_set.items()
         )
 
@@ -65,3 +42,12 @@ class Inputs:
         names = json.loads((folder / "externals.json").read_bytes())
         main, *others = (Dataset.exported(folder / str(n)) for n in range(len(names) + 1))
         return cls(main, dict(zip(names, others, strict=True)))
+
+
+def external_names(sources: list[str]) -> dict[str, str]:
+    """The external test sets, by their names in the `test_set` column of the results."""
+    named: dict[str, str] = {}
+    for source in dict.fromkeys(sources):
+        if named.setdefault(f"external:{data_name(source)}", source) != source:
+            raise InputError(f"Two external sets are called {data_name(source)}. Rename one.")
+    return named

@@ -1,11 +1,13 @@
 """Which classes each task trains on and is shown."""
 
+import re
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from uqsweep.data.errors import InputError, unknown
+from uqsweep.data.reading.labels import sickness
 from uqsweep.orchestrator.config.settings import TASKS
-
-_USUAL_NEGATIVES = {"normal", "negative", "healthy", "benign", "control", "no"}
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,19 @@ class Task:
         return self.name
 
 
-def resolve_tasks(classes: list[str], asked: list[str], binary: list[str]) -> list[Task]:
-    """The tasks that were asked for, or by default all that these classes allow."""
+def resolve_tasks(
+    classes: list[str], asked: list[str], binary: list[str], earlier: Sequence[str] = ()
+) -> list[Task]:
+    """The tasks that were asked for, or by default all that these classes allow.
+
+    `earlier` is the binary pair that the run folder already has. Two-class data keeps it.
+    """
+    if (
+        not binary
+        and len(classes) == 2
+        and (set(earlier) == set(classes) or asked == ["multiclass"])
+    ):
+        binary = list(earlier if set(earlier) == set(classes) else classes)
     pair = _binary_pair(binary, classes)
     others = tuple(name for name in classes if name not in pair)
     possible = {"multiclass": Task("multiclass", tuple(classes))}
@@ -59,5 +72,20 @@ def _binary_pair(given: list[str], classes: list[str]) -> tuple[str, ...]:
     if {"Normal", "COVID"} <= set(classes):
         return "Normal", "COVID"
     if len(classes) == 2:
-        return tuple(sorted(classes, key=lambda name: name.lower() not in _USUAL_NEGATIVES))
+        return _healthy_first(classes)
     return ()
+
+
+def _healthy_first(classes: list[str]) -> tuple[str, ...]:
+    """Order two classes by what their names mean. Names that say nothing keep their order."""
+    first, second = sorted(classes, key=sickness)
+    # Either of two abbreviations, such as CU and MCI, could be the healthy class.
+    abbreviated = any(re.fullmatch(r"[A-Z]{2,5}", name) for name in classes)
+    level = sickness(first)
+    if level == sickness(second) and (level < 0 or (level == 0 and abbreviated)):
+        one, other = (shlex.quote(f"{a},{b}") for a, b in ((first, second), (second, first)))
+        raise InputError(
+            f"The names {first} and {second} do not show which class is the healthy one. Pass "
+            f"--binary {one} if {second} is the positive class, or else --binary {other}."
+        )
+    return first, second

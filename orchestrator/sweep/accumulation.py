@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from uqsweep.data.dataset import Dataset
-from uqsweep.data.decoding.decode import DECODER_VERSION
 from uqsweep.data.errors import InputError, listed
 from uqsweep.methods.core.registry import method_classes
 from uqsweep.methods.core.settings import earlier_values
@@ -89,7 +88,12 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
     return facts
 
 
-def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial]) -> None:
+def holds_data(index: RunIndex, test_set: str, dataset: Dataset) -> bool:
+    """Whether a run was planned with exactly these images, labels, groups and splits."""
+    return index.shared.get(_DATA if test_set == "test" else test_set) == _described(dataset)
+
+
+def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial], decoder: int) -> None:
     """Update the index for these trials, unless they contradict results that it holds."""
     finished = index.finished
     held = dict(index.shared) if finished else {}
@@ -117,7 +121,7 @@ def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial]) -> None:
             + "\nPass a new --out, or repeat the run's own settings with --config RUN/config.yaml."
         )
     index.format = RUN_FORMAT
-    index.decoder = DECODER_VERSION  # the data's hash shows that it gives the same pixels
+    index.decoder = decoder  # the data's hash shows that it gives the same pixels
     index.shared = index.shared | facts if finished else facts
     # A failure under settings that have since changed says nothing about this run.
     index.trials = {

@@ -32,7 +32,7 @@ def save_audit(run: RunFolder, inputs: Inputs, report: Audit) -> None:
         groups = pd.concat([groups, run.groups()]).drop_duplicates(["test_set", "image"])
     run.write("groups.parquet", groups.to_parquet(index=False))
     run.write("audit.json", report.model_dump_json(indent=1))
-    run.write("split.csv", csv_text(inputs.dataset.table[["image", "label", "group", "split"]]))
+    run.write("split.csv", csv_text(inputs.dataset.split_table))
     run.write(".decoded", str(inputs.dataset.folder))
 
 
@@ -41,7 +41,7 @@ def print_audit(report: Audit, inputs: Inputs, file: Path) -> None:
     for table in audit_tables(report):
         print_table(table)
     say("")
-    for line in filter(None, [inputs.dataset.how_read, *report.findings()]):
+    for line in [*inputs.dataset.how_read, *report.findings()]:
         say(line)
     for warning in report.warnings():
         say(f"Warning: {warning}")

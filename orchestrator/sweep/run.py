@@ -28,6 +28,7 @@ from uqsweep.orchestrator.sweep.accumulation import (
 )
 from uqsweep.orchestrator.sweep.auditing import audit_inputs, print_audit, save_audit
 from uqsweep.orchestrator.sweep.collector import Collector
+from uqsweep.orchestrator.sweep.loading import load_inputs
 from uqsweep.orchestrator.sweep.monitor import Monitor
 from uqsweep.orchestrator.sweep.progress import Display
 from uqsweep.orchestrator.sweep.searching import Searcher
@@ -65,14 +66,16 @@ class Sweep:
         store.check_format()
         backbones = fetch_backbones(settings)  # before decoding, so that a failure comes at once
         settings = validated(with_arch_defaults(settings, run, backbones))
-        inputs = inputs or Inputs.load(settings)
-        tasks = resolve_tasks(inputs.dataset.classes, settings.tasks, settings.binary)
+        inputs = inputs or load_inputs(settings, run)
+        pair = earlier.binary if (earlier := run.settings()) else []
+        tasks = resolve_tasks(inputs.dataset.classes, settings.tasks, settings.binary, pair)
         planner = Planner(settings, inputs, backbones)
         return cls(planner, tasks, planner.trials(tasks), plugins, run, store)
 
     def describe(self, check_disk: bool = True) -> None:
         """Admit the trials, say what they need, and refuse if the disk cannot hold it."""
-        admit(self.run.index, shared_facts(self.planner, self.trials), self.trials)
+        facts = shared_facts(self.planner, self.trials)
+        admit(self.run.index, facts, self.trials, self.planner.dataset.decoder)
         remaining = Collector(self.run, self.store, self.trials).remaining_jobs()
         disk, settings = disk_needed(remaining.values()), self.planner.settings
         say(f"Tasks: {', '.join(map(str, self.tasks))}")

@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 from scipy.special import entr
 from sklearn.metrics import roc_auc_score
-from support.pictures import picture, save, write_class_folders
+from support.pictures import picture, save, write_class_folders, write_table
 from support.planning import run_folder_without_ray
+from support.reading import loaded
 from support.running import orchestrate, results
 
 from uqsweep.data.audit.external import load_external
@@ -33,7 +34,7 @@ def test_each_shortcut_is_found_where_it_was_planted_and_not_elsewhere(tmp_path)
             Image.fromarray(pixels),
             tmp_path / "saved" / str(label) / f"{number}.{['png', 'bmp'][label]}",
         )
-    assert floor_of(tmp_path / "framed") == [0.5, 1, 0.5]
+    assert floor_of(tmp_path / "framed") == pytest.approx([0.5, 1, 0.5], abs=0.02)
     assert floor_of(tmp_path / "saved") == pytest.approx([0.5, 0.5, 1], abs=0.2)
 
 
@@ -69,12 +70,12 @@ def test_the_command_reports_conflicts_leaks_balance_and_the_margin(tmp_path):
         assert finding in outcome.output
     saved = json.loads((tmp_path / "audit.json").read_text())
     assert saved["conflicting_copies"] == [["test/ant/picture-000.png", "train/bee/twin.jpg"]]
-    assert saved["balance"]["bee"] == {"train": 13, "validation": 2, "calibration": 2, "test": 4}
+    assert saved["balance"]["bee"] == {"train": 12, "validation": 2, "calibration": 3, "test": 4}
 
 
 def test_a_series_across_parts_is_reported_until_a_patient_id_holds_it_together(tmp_path):
     rows = [f"{file},{file.parent.name}," for file in write_class_folders(tmp_path).glob("*/*")]
-    for step in range(60):
+    for step in range(120):
         before, after = (picture([7, step // 15 + n]) for n in (0, 1))
         save(Image.blend(before, after, step % 15 / 15), tmp_path / f"slice{step}.png")
         rows.append(f"slice{step}.png,ant,P1")
@@ -125,3 +126,12 @@ def test_an_external_set_is_scored_without_its_overlap_and_trains_nothing(pictur
     scored = run.predictions(row)
     entropy = entr(scored.filter(like="p:")).sum(axis=1)
     assert row["ood_auroc"] == pytest.approx(roc_auc_score(scored["label"] == "dog", entropy))
+
+
+def test_a_group_that_swallows_a_class_is_reported_and_a_sound_data_set_is_not(pictures, tmp_path):
+    files = sorted(pictures.glob("*/*"))
+    rows = [[file, file.parent.name, max(n, 29)] for n, file in enumerate(files)]
+    found = audit(loaded(write_table(tmp_path / "list.csv", "image,label,patient", rows)), {})
+    assert (found.largest_groups, found.few_patients) == ({"ant": 0.75}, {"ant": 11})
+    assert "One group holds most of the images of: ant (75%)" in " ".join(found.warnings())
+    assert [warning[:13] for warning in audit(loaded(pictures), {}).warnings()] == ["Fewer than 30"]

@@ -3,15 +3,27 @@ from types import SimpleNamespace
 
 import pytest
 from support.pictures import picture, save, write_class_folders
+from support.reading import remedies
 
 from uqsweep.data.dataset import load_dataset
 from uqsweep.data.errors import InputError
-from uqsweep.data.reading.folders import entries_from_names
+from uqsweep.data.reading.levels import Levels
+from uqsweep.data.reading.listing import ReadOptions
 from uqsweep.data.reading.sources import KAGGLE_HANDLE, list_source
 
 
-def labelled(*names):
-    return [(e.image, e.label, e.given_split) for e in entries_from_names(list(names))[0]]
+def entries_from_names(names, **options):
+    levels = Levels(names)
+    return levels.entries(levels.class_level(ReadOptions(**options)))
+
+
+def labelled(*names, **options):
+    return [entry[:3] for entry in entries_from_names(names, **options)[0]]
+
+
+def paths(pattern, classes=("cat", "dog")):
+    names = {pattern.format(c=c, p=p, h=p % 2 + 1): c for c in classes for p in range(11, 17)}
+    return dict(sorted(names.items()))
 
 
 def test_the_kaggle_download_is_read_as_it_unpacks_without_its_masks(tmp_path):
@@ -27,9 +39,62 @@ def test_the_kaggle_download_is_read_as_it_unpacks_without_its_masks(tmp_path):
     ]
 
 
-def test_masks_is_a_class_only_where_no_images_folder_lies_beside_it():
-    assert [label for _, label, _ in labelled("masks/a.png", "bare/a.png")] == ["bare", "masks"]
-    assert labelled("images/a.png", "masks/a.png") == [("images/a.png", "images", "")]
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("v1/data/{c}/{p}.png", "patient{p}/{c}/1.png", "{p}00/{c}/1.png", "{c}/{c}/{p}.png"),
+        *(
+            "{c}/{p}00/1.png",
+            "set_part_{h}/{c}/{p}.png",
+            "{h}00X/{c}/{p}.png",
+            "{c}/{h}00X/{p}.png",
+        ),
+        *("hospital_{h}/{c}/{p}.png", "train/P{p}/{c}/1.png", "batch{h}/images/{c}/{p}.png"),
+    ],
+)
+def test_the_level_of_the_classes_is_found(pattern):
+    assert {name: label for name, label, _ in labelled(*paths(pattern))} == paths(pattern)
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        [str(n) for n in range(43)],
+        [f"grade {n}" for n in range(20, 26)],
+        list("13578"),
+        ["c0", "c1"],
+    ],
+)
+def test_numbered_classes_are_not_taken_for_patients(classes):
+    assert {label for _, label, _ in labelled(*paths("{c}/1.png", classes))} == set(classes)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["{p}00/{c}.png", "patient{h}/{c}.png", "{p}00/visit{p}/{c}.png", "images_{h}/{c}.png"],
+)
+def test_patients_and_halves_are_classes_only_when_asked(pattern):
+    with pytest.raises(InputError, match="not classes") as error:
+        labelled(*paths(pattern))
+    found = labelled(*paths(pattern), label_column=remedies(str(error.value))[0])
+    assert [label for _, label, _ in found] == [name.split("/")[0] for name, *_ in found]
+
+
+def test_two_levels_that_could_be_the_classes_need_a_choice_or_known_classes():
+    names = [f"set/train/{a}/{b}/1.png" for a in ("north", "south") for b in ("cat", "dog")]
+    with pytest.raises(InputError, match="could be the classes") as error:
+        labelled(*names)
+    found = [labelled(*names, label_column=flag)[0][1] for flag in remedies(str(error.value))]
+    assert found == ["north", "cat"]
+    assert labelled(*names, known_classes=("Cat", "Dog"))[0][1] == "cat"
+
+
+def test_a_data_set_that_unpacks_once_more_inside_itself_is_read_once(tmp_path):
+    for root in (tmp_path / "set", tmp_path / "set" / "set"):
+        write_class_folders(root / "train", count=2)
+        write_class_folders(root / "test", count=1, seed=1)
+    listing = list_source(str(tmp_path))
+    assert len(listing.entries) == len(listing.set_aside["second copies of a folder"]) == 9
 
 
 @pytest.mark.parametrize(

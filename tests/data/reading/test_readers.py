@@ -128,8 +128,8 @@ def test_another_encoding_is_refused_with_the_remedy(root):
 def test_missing_unlabelled_and_unreadable_images_are_listed_together_or_skipped(root, tmp_path):
     copy = shutil.copytree(root / "scans", tmp_path / "scans").parent
     (copy / "broken.png").write_text("not a picture")
-    for folder in "ab":
-        save(picture(50), copy / folder / "twice.png")
+    for seed, folder in enumerate("ab", 50):
+        save(picture(seed), copy / folder / "twice.png")
     bad = ["broken.png,01", "gone.png,01", "a/twice.png,", "twice,NA"]
     source = manifest(copy, ["image,label", *map(",".join, rows_of(copy)), *bad])
     before = {file: file.read_bytes() for file in copy.rglob("*.*")}
@@ -174,10 +174,10 @@ def test_a_medmnist_file_keeps_its_split_and_its_colour(tmp_path):
     test = dataset.table.query("split == 'test'")
     assert np.array_equal(np.load(dataset.pixels_file)[test.index], arrays["test_images"])
     assert dataset.table["split"].value_counts().to_dict() == {
-        "train": 34,
+        "train": 36,
         "test": 8,
         "validation": 6,
-        "calibration": 6,
+        "calibration": 4,
     }
 
 

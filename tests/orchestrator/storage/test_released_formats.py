@@ -1,7 +1,6 @@
 """Run folders and models that each release's own code makes still open, whole."""
 
 import json
-import os
 import shutil
 import subprocess
 import tempfile
@@ -13,17 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from support.releases import RELEASES, release_environment
 from support.running import COMMAND, orchestrate, record_times, results
 
 from uqsweep.data.reading.sources import list_source
 from uqsweep.methods.networks import architectures
 from uqsweep.orchestrator import api
 
-CHECKOUT = Path(__file__).parents[3]
-RELEASES = {
-    "0.1.0": "8b2786c11cf5053de84ef99dc7c98f3bbe83e77e",
-    "0.2.0": "06c93a9054a2c399fd16c07ff83c9fad3de2c5c7",
-}
 SWEEP = (
     "sweep --local --data digits --preset smoke --methods sgd,mcd,gb,rf --tasks binary --binary 3,8"
 )
@@ -32,12 +27,8 @@ SWEEP = (
 def run_release(release, folder, *commands):
     """Run `orchestrate` commands in a folder, with a release's own code."""
     with tempfile.TemporaryDirectory() as code:
-        archive = ["git", "archive", "--prefix=uqsweep/", "-o", f"{code}/release.zip"]
-        if subprocess.run([*archive, RELEASES[release]], cwd=CHECKOUT).returncode:
-            pytest.skip("needs the git history")
-        shutil.unpack_archive(f"{code}/release.zip", code)
+        environment = release_environment(release, Path(code))
         for command in commands:
-            environment = os.environ | {"PYTHONPATH": code}
             subprocess.run([*COMMAND, *command.split()], cwd=folder, env=environment, check=True)
 
 
@@ -58,8 +49,8 @@ def test_a_run_folder_reports_the_same_rows_and_resumes_without_work(released):
     assert orchestrate("report", run).code == 0
     pd.testing.assert_frame_equal(results(run)[before.columns], before)
     again = ["--config", run / "config.yaml", "--store", run / "store", "--dry-run"]
-    for out in (run, released / "new"):
-        assert "0 jobs are left" in orchestrate("sweep", *again, "--out", out).output
+    for where in (["--out", run], ["--out", released / "new", "--split-from", run]):
+        assert "0 jobs are left" in orchestrate("sweep", *again, *where).output
 
 
 def test_an_interrupted_run_resumes_and_repeats_no_finished_job(released, shared_ray):
