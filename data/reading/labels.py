@@ -14,18 +14,24 @@ _MOST_NUMBERS = 12  # grading scales have fewer steps; more numbers are usually 
 _MEASURES = {"age", "boneage", "months", "years", "days", "weeks", "weight", "height", "bmi"}
 # What stands for a missing value among numbers. Among words, None may be a class.
 _NO_NUMBER = {"na", "n/a", "nan", "null", "none", "inf", "-", "?", "."}
-_NEGATIONS = {"no", "non", "not", "without", "free", "absent", "negative", "neg", "false"}
-_HEALTHY = re.compile(
-    r"normals?|norm|healthy?|controls?|ctrl|hc|nc|cn|nilm|good|ok|clear|clean|intact|none|nothing"
-    r"|background|sane?|sano|sain|gesund|saudavel|viable|unremarkable|regular|wildtype"
+_NEGATION = re.compile(
+    r"no|non|not|without|wo|free|absen(t|ce)|nega?ti[vf]\w*|neg|false|sans|sem|sin|ohne|keine?"
 )
-_MILD = re.compile(r"benign[eo]?|na?ev(us|i)|nv|low|mild")
+_HEALTHY = re.compile(
+    r"normal(?!i[sz])\w*|norm|nml|health|healthy\w*|controls?|ctrl|hc|nc|cn|nilm|good|ok|clear|clean|intact|none|nothing"
+    r"|background|sane?|sano|sain|gesund|saudavel|viable|unremarkable|regular|wildtype"
+    r"|wt|bg|ctl|mock|sham|dmso|placebo|nil|nad|wnl|okay|pass(ed)?|fresh|sound"
+    r"|empty|blank|safe|sana|saine|saludable|sehat|(flaw|fault|defect|spot|harm)less"
+)
+_MILD = re.compile(r"benign[eo]?|na?ev(us|i)|nv|low|mild|typical|others?|real|genuine|a?live")
 _DISEASED = re.compile(
     r"positive|pos|yes|true|present|abnormal\w*|anomal\w+|sick|ill|diseased?|disorder|patients?"
     r"|cases?|covid|sars|cancer\w*|tumou?r\w*|malign\w*|mel|metasta\w+|pneumo\w+|tb|infect\w+"
     r"|parasit\w+|lesions?|nodules?|polyps?|mass|cysts?|stones?|ulcers?|fractur\w+|stroke|dr|bad"
     r"|h(ae|e)morrhage|effusion|cataract|dement\w+|alzheimers?|parkinsons?|defect\w*|damaged?"
     r"|crack\w*|faulty?|affected|referable|findings?|\w{2,}(oma|itis|osis|pathy|emia|plasia|megaly)"
+    r"|symptom\w*|patholog(y|ic|ical)|mutant|mutated|knockout|ko|treated|broken|rotten|dead|fake"
+    r"|fail(ed|ure)?|reject(ed)?|injur\w+|bleed\w*|blight|rust|rot|scab|caries|o?edema|opacity"
 )
 
 
@@ -34,9 +40,13 @@ def sickness(label: str) -> int:
 
     `benign` and `nevus` are -1, so they are healthy beside a disease but not beside `normal`.
     """
-    found = [piece for word in words(label) for piece in _without_prefix(word)]
-    negated = any(word in _NEGATIONS for word in found)
-    if any(map(_MILD.fullmatch, found)):
+    text = " ".join(words(re.sub(r"(?i)\bw/o\b", "without", label)))
+    text = re.sub(r"\bwild type\b", "wildtype", text)
+    found = [piece for word in text.split() for piece in _without_prefix(word)]
+    negated = any(map(_NEGATION.fullmatch, found))
+    # `vehicle` is a drug's control, but is the positive class beside `non-vehicle`.
+    mild = any(map(_MILD.fullmatch, found)) or found[-1:] == ["n"] or found == ["vehicle"]
+    if mild and not (negated and any(map(_DISEASED.fullmatch, found))):
         return 1 if negated else -1
     if any(map(_HEALTHY.fullmatch, found)):
         # `negative control` is healthy, but `not normal` and `positive control` are not.
@@ -50,9 +60,11 @@ def _without_prefix(word: str) -> tuple[str, ...]:
     for prefix in ("non", "not", "no", "un", "a"):
         rest = word.removeprefix(prefix)
         known = _DISEASED.fullmatch(rest) or _HEALTHY.fullmatch(rest)
-        if rest != word and known and (prefix != "a" or rest == "normal"):
+        if rest != word and known and (prefix != "a" or rest in ("normal", "symptomatic")):
             return "not", rest
-    return ("not", word[3:]) if word.startswith("non") and len(word) > 5 else (word,)
+    # Few other words begin as `nonviral`, `nofire` and `unexposed` do.
+    match = re.fullmatch(r"(?:non|no(?=[fghklpw])|un(?=\w+ed$)(?!der))(\w{3,})", word)
+    return ("not", match[1]) if match else (word,)
 
 
 def classes_of(values: Counter[str], column: str, choice: str) -> tuple[dict[str, str], list[str]]:

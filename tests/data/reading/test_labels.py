@@ -23,6 +23,11 @@ def pair(*classes, earlier=()):
         *("negative control,positive control", "CN,AD", "NILM,HSIL", "not Mass,Mass", "0,1"),
         *("-1,1", "False,True", "PCR_neg,PCR_pos", "Nondemented,Demented", "rest,dermatitis"),
         *("cat,dog", "Normal,COVID", "nonfractured,fractured", "good,crack", "NORMAL,CNV"),
+        *("wild type,albino", "WT,KO", "intact,chipped", "unexposed,exposed", "nofire,fire"),
+        *("vehicle,drug", "non-vehicle,vehicle", "mock,flu", "lung_n,lung_aca", "real,fake"),
+        *("fresh,decayed", "pass,fail", "w/o stent,stent", "other,glomerulus", "typical,atypical"),
+        *("spotless,blotch", "negativo,dengue", "healthyleaf,curl", "background,artery"),
+        *("unaffected,affected", "absent,a", "clean,dirty", "asymptomatic,acute", "normal,other"),
     ],
 )
 def test_the_healthy_class_is_negative(names):
