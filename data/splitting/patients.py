@@ -32,15 +32,22 @@ _EXAMINATION = re.compile(rf"(?<![a-z])({EXAMINATION}){_NUMBER}")
 # The start of a name, up to the end of its next word that has a digit.
 _TO_NUMBER = re.compile(r"\D*\d[^\W_]*")
 _DIGITS = re.compile(r"\d+")
+# A date, with the hour and minute if the seconds follow. Many patients may share it.
+_DATE = re.compile(
+    r"\D*(?:19|20)\d\d([_.-]?)(?:0[1-9]|1[0-2])\1[0-3]\d(?!\d)(?:\D{1,4}\d\d?\D\d\d(?=\D\d\d))?"
+)
+_SIDE = re.compile(r"(?<=\d)(?=(?:[lr]|left|right|o[ds])$)")
+_CODE = re.compile(r"(?<=[_-])[a-z]{3,5}(?:-[a-z0-9]{2,4}){1,2}?-[a-z]?\d[a-z0-9]*(?=[_.-])")
+_BEFORE_PIECE = re.compile(r".+?(?=[ _.-]+(?:frame|slice|tile|patch)[ _-]*\d)")
 _CHANGES = (
-    r"aug(?:mented|mentation)?|[hv]?flip(?:ped)?(?:[ _-]?(?:[hv]|lr|ud|horizontal|vertical))?"
+    r"aug(?:mented|mentation)?|[hv]?flip(?:ped)?(?:[ _-]?(?:[hv]|lr|ud|tb|horizontal|vertical))?"
     r"|mirror(?:ed)?|rot(?:ated?|ation)?|zoom(?:ed)?|shear(?:ed)?|shift(?:ed)?|crop(?:ped)?"
-    r"|blur(?:red)?|nois[ey]|bright(?:ness|ened)?|contrast|copy"
+    r"|blur(?:red)?|nois[ey]|bright(?:ness|ened)?|contrast|copy|\d+deg"
 )
 # What augmenting tools add to a name: a hash after the old suffix, or words for the change.
 _AUGMENTED = re.compile(
     r"(?:_(?:jpe?g|png|bmp|tiff?))?\.rf\.[0-9a-f]+$|\.(?:jpe?g|png)_[0-9a-f-]{36}$"
-    r"|^.+?_original_(?=.*-)"
+    r"|^.+?_original_(?=.*-)|(?<=^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})_.+"
     rf"|(?:[ _.-]+\(?(?:{_CHANGES})(?:[ _-]*\(?\d+\)?)?\)?)+$"
     rf"|^(?:(?:{_CHANGES})(?:\d+| of|[_-]\d+(?=[_-][a-z]))?[ _-]+)+"
 )
@@ -102,6 +109,10 @@ class _Inference:
             "a folder": self._by_folder,
             "a case's or study's number in the name": self._by_examination,
             "the start of the name": self._by_prefix,
+            "a code in the name": partial(self._by_part_of_name, _CODE),
+            "the name before a frame's or tile's number": partial(
+                self._by_part_of_name, _BEFORE_PIECE
+            ),
         }
         for shared, rule in rules.items():
             left = [at for at, patient in enumerate(self.found.patients) if not patient]
@@ -130,6 +141,10 @@ class _Inference:
 
     def _by_examination(self, rows: list[int]) -> Keys:
         keys = self._numbered(_EXAMINATION, {at: self.stems[at] for at in rows})
+        return self._within_reason(keys) if self._repeat_in_a_folder(keys) else {}
+
+    def _by_part_of_name(self, pattern: re.Pattern[str], rows: list[int]) -> Keys:
+        keys = {at: match[0] for at in rows if (match := pattern.search(self.stems[at]))}
         return self._within_reason(keys) if self._repeat_in_a_folder(keys) else {}
 
     def _numbered(self, pattern: re.Pattern[str], texts: Keys) -> Keys:
@@ -176,29 +191,39 @@ class _Inference:
     def _by_prefix(self, rows: list[int]) -> Keys:
         """Names such as `IM-0115-0001` and `10_left`: the first number that varies is the ID."""
         keys: Keys = {}
-        ends = dict.fromkeys(rows, 0)
-        while ends:
+        stems = {at: _SIDE.sub("_", self.stems[at]) for at in rows}
+        starts = dict.fromkeys(rows, 0)
+        while starts:
             families: dict[str, Keys] = defaultdict(dict)
-            for at, end in ends.items():
-                if match := _TO_NUMBER.match(self.stems[at], end):
-                    prefix = self.stems[at][: match.end()]
+            for at, start in starts.items():
+                if match := _TO_NUMBER.match(stems[at], start):
+                    prefix = stems[at][: match.end()]
                     families[_DIGITS.sub("0", prefix)][at] = prefix
-            ends = {}
+            ends: dict[int, int] = {}
             for family in families.values():
-                longer = {
-                    at: key for at, key in family.items() if len(key) + 1 < len(self.stems[at])
-                }
+                longer = {at: key for at, key in family.items() if len(key) + 1 < len(stems[at])}
                 if not longer:
                     continue
-                if len(set(family.values())) < _FEWEST or not self._leaves_enough(family):
+                dates = {at: m.end() for at in family if (m := _DATE.match(stems[at], starts[at]))}
+                if len(dates) == len(family):  # some IDs look like dates by chance
+                    ends |= dates
+                elif len(set(family.values())) < _FEWEST or not self._leaves_enough(family):
                     ends |= {at: len(key) for at, key in longer.items()}
                 elif self._repeat_in_a_folder(family):
-                    keys |= family
+                    # One `IMG_7 (1)` among plain counters does not make them all IDs.
+                    ids = set((longer if len(longer) < len(family) / 10 else family).values())
+                    keys |= {at: self._without_class(at, k) for at, k in family.items() if k in ids}
                 elif len(set(family.values())) == len(family):
                     # No image has a relative yet. It keeps its place in the split when one comes.
                     for at, key in longer.items():
-                        self.found.sources[at] = key
+                        self.found.sources[at] = self._without_class(at, key)
+            starts = ends
         return self._within_reason(keys)
+
+    def _without_class(self, at: int, key: str) -> str:
+        """`ill-48213` and `well-48213` are one patient. Short or padded numbers are counters."""
+        rest = key.removeprefix(self.labels[at].casefold())
+        return rest[1:] if re.fullmatch(r"[ _.-][1-9]\d{4,}", rest) else key
 
     def _join_augmented(self) -> None:
         changed = [at for at, stem in enumerate(self.stems) if stem != self.full_stems[at]]

@@ -39,6 +39,9 @@ def keys_of(images):
             "{c}/{c}_original_{w}.jpg_{u:08x}-0000-0000-0000-" + "0" * 12 + ".jpg",
         ),
         *("part_{n}/{c}/subject{p}.png", "{c}/{p}{p}/{n}00X/a.png"),
+        *("{c}/{w}_{n}0deg.png", "{c}/{w}.mp4_frame{n}.png", "{c}/20210310_{p}_{n}.png"),
+        *("{c}/{p:08x}-0000-0000-0000-" + "0" * 12 + "__leaf_v{n}.png",),
+        *("{c}/tile-{w}{w}x{u}-ABCD-EF-{p}-01Z.png", "{c}/{u:04X}_ABC-Prim-HE-{p:02d}_{n}.png"),
     ],
 )
 def test_one_patients_images_are_found_together(pattern):
@@ -51,6 +54,8 @@ def test_one_patients_images_are_found_together(pattern):
     [
         *("{c}/{c}-{u}.png", "{c}/{c} ({u}).png", "{c}/images_00{n}/{u}.png", "{c}/patch_{u}.png"),
         *("{c}/2020_{u}.png", "{c}/{u}_x.png", "{c}/cam{n}_{u}.png", "{c}/{c}_crop_{u}.png"),
+        *("{c}/IMG_202103{p:02d}_1015{u:02d}.jpg", "{c}/IMG-202103{p:02d}-WA{u:04d}.jpg"),
+        *("{c}/Photo 2021-{p:02d}-07 at 10.{p:02d}.{u:02d}.jpg", "{c}/{c}_frame_{u}.png"),
     ],
 )
 def test_counters_and_batches_join_nothing(pattern):
@@ -67,6 +72,23 @@ def test_numbers_that_start_again_in_each_folder_join_nothing(name):
     ]
     images = pd.DataFrame(rows, columns=["image", "label", "given_split"])
     assert len(keys_of(images)) == len(rows)
+
+
+@pytest.mark.parametrize("name", ["{c}/900{p}{side}.png", "{c}/{c}-4821{p}-{side}1.png"])
+def test_a_patient_is_found_across_sides_and_classes(name):
+    rows = [
+        (name.format(c=c, p=p, side=side), c, p)
+        for p in range(12)
+        for c, side in (("ab"[p % 2], "L"), ("ab"[p % 3 % 2], "R"))
+    ]
+    images = pd.DataFrame(rows, columns=["image", "label", "truth"]).assign(given_split="")
+    assert keys_of(images) == partition({image: p for image, _, p in rows})
+
+
+def test_one_copy_does_not_turn_a_cameras_counter_into_patients():
+    rows = [(f"{c}/IMG_{n:04d}.jpg", c) for c in "ab" for n in range(20)]
+    images = pd.DataFrame([*rows, ("a/IMG_0003 (1).jpg", "a")], columns=["image", "label"])
+    assert len(keys_of(images.assign(given_split=""))) == 39
 
 
 def test_a_patient_in_two_classes_or_given_parts_is_one_patient(tmp_path):
