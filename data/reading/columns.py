@@ -15,7 +15,7 @@ COLUMN_NAMES = {
     ),
     "label": (
         "(class)?label(s|name)?",
-        "class(name)?|diagnosis|category|target|dx|finding(labels)?",
+        "class(name)?|diagnos(is|tic)|category|target|dx|finding(labels)?",
     ),
     "patient": (
         f"{_PERSON}{_ID}|pid|mrn",
@@ -66,6 +66,18 @@ def is_split(counts: Counter[str]) -> bool:
     splits = set(map(split_named, values)) - {""}
     mostly_splits = sum(counts[v] if split_named(v) else -counts[v] for v in values) > 0
     return mostly_splits and (len(splits) > 1 or (splits == {"train"} and len(values) > 1))
+
+
+def flagged_split(column: str, cells: list[str]) -> list[str]:
+    """The parts that a yes-or-no column such as `is_test` gives, or an empty list."""
+    if not _matching([column], "(is)?train(ing)?|is(test|val|valid|validation)"):
+        return []
+    marked = split_named(column.casefold().removeprefix("is"))
+    other = "test" if marked == "train" else "train"
+    meanings = {"1": marked, "true": marked, "0": other, "false": other}
+    parts = [meanings.get(cell.casefold(), "") for cell in cells]
+    # Otherwise it may say which images are fit for use, or which show a train.
+    return parts if all(parts) and len(parts) / 2 <= parts.count("train") < len(parts) else []
 
 
 def _named(row: Row, name: str) -> list[int]:

@@ -2,16 +2,20 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Set
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from uqsweep.data.errors import InputError, listed
 from uqsweep.data.reading.files import FileTree
 from uqsweep.data.reading.finder import Finder
+from uqsweep.data.reading.label_columns import possible_labels
 from uqsweep.data.reading.levels import Levels, NoClasses, chosen_level
 from uqsweep.data.reading.listing import Entry, Listing, ReadOptions, SetAside
 from uqsweep.data.reading.manifests import list_tables
 from uqsweep.data.reading.masks import MASKS, annotations
+from uqsweep.data.reading.names import is_unlabelled
+from uqsweep.data.reading.sheets import read_sheet
 from uqsweep.data.reading.survey import Survey, survey_tables
 from uqsweep.data.reading.tables import stored_image_columns
 
@@ -30,18 +34,27 @@ def list_tree(tree: FileTree, options: ReadOptions) -> Listing:
         set_aside[_OTHER_TABLES] = names
         return Listing([Entry(n, "") for n in images], tree.read, "", unusable, [], set_aside)
     tables = survey_tables(finder, options)
+    settled = bool(chosen_level(options.label_column) or options.trust_labels)
+    unsorted = {} if settled else _unsorted(images, options.known_classes)
     try:
         if not images:
             raise NoClasses(_why_no_images(tree))
-        levels = Levels(images)
+        levels = Levels([name for name in images if name not in unsorted])
         level = levels.class_level(options)
-        if tables.labelling and len(levels.names_at(level)) < 2 and not options.trust_labels:
+        one_class = len(levels.names_at(level)) < 2 and not options.trust_labels
+        if one_class and tables.labelling:
             raise NoClasses
+        if one_class and tables.doubts and not settled:
+            raise NoClasses(f"All the images lie in the folder {levels.shown(level)}.")
     except InputError as error:
         if chosen_level(options.label_column) or not tables.labelling:
             raise InputError(f"{error}{tables.hint()}") from None
         return _from_tables(finder, tables, options, set_aside, str(error))
     entries, unlabelled = levels.entries(level)
+    unlabelled += [
+        f"{name}: has no label; if {folder} is a class, pass --label-column folder{level}"
+        for name, folder in unsorted.items()
+    ]
     listing = Listing(
         entries,
         tree.read,
@@ -50,10 +63,12 @@ def list_tree(tree: FileTree, options: ReadOptions) -> Listing:
         [f"Classes: the folders {levels.shown(level)} (--label-column folder{level})."],
         set_aside,
     )
-    if tables.labelling and not (chosen_level(options.label_column) or options.trust_labels):
+    if tables.labelling and not settled:
         if options.label_column:
             return _from_tables(finder, tables, options, set_aside, "")
         _require_agreement(listing, finder, tables.labelling, options, level)
+    elif not settled and set(options.known_classes).isdisjoint(levels.names_at(level)):
+        _require_no_other_labels(listing, finder, tables, options, level)
     set_aside[_OTHER_TABLES] = [n for n in tree.inventory.tables if n not in tables.describing]
     listing = replace(listing, how_read=[*listing.how_read, *tables.remarks()])
     return _with_details(listing, finder, tables.describing, options)
@@ -72,6 +87,16 @@ def _images_to_classify(tree: FileTree, options: ReadOptions) -> tuple[list[str]
         **tree.inventory.set_aside,
     }
     return [name for name in images if name not in again], set_aside
+
+
+def _unsorted(images: list[str], classes: tuple[str, ...]) -> dict[str, str]:
+    """The images in a folder such as `unlabeled`, each with that folder's name."""
+    paths = {name.rpartition("/")[0] for name in images}
+    steps = {path: set(path.split("/")) - set(classes) for path in paths}
+    common = set.intersection(*steps.values()) if steps else set()
+    found = {path: min(filter(is_unlabelled, steps[path] - common), default="") for path in paths}
+    unsorted = {name: step for name in images if (step := found[name.rpartition("/")[0]])}
+    return unsorted if len(unsorted) < len(images) else {}
 
 
 def _unpacked_twice(tree: FileTree, images: list[str]) -> set[str]:
@@ -155,7 +180,7 @@ def _require_agreement(
             pairs = {
                 (by_folder[e.image], e.label) for e in labelled.entries if e.image in by_folder
             }
-            agrees = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+            agrees = _one_to_one(pairs)
             column = shlex.quote(labelled.label_column)
         if not agrees:
             raise InputError(
@@ -163,6 +188,36 @@ def _require_agreement(
                 f"--label-column {column} to use that file, or --label-column folder{level} to "
                 "use the folders."
             )
+
+
+def _require_no_other_labels(
+    listing: Listing, finder: Finder, tables: Survey, options: ReadOptions, level: int
+) -> None:
+    """Refuse if a table that was not understood may hold other labels than the folders."""
+    by_folder = {entry.image: entry.label for entry in listing.entries}
+    use_folders = f"--label-column folder{level} to take the folders as the classes."
+    if tables.doubts:
+        raise InputError(f"{tables.doubts[0]} Or pass {use_folders}")
+    for name in tables.without_labels:
+        try:
+            sheet = read_sheet(finder, name, replace(options, label_column="", group_column=""))
+        except InputError as error:
+            raise InputError(f"{error} Or pass {use_folders}") from None
+        if not (columns := possible_labels(sheet)):
+            continue
+        found = (sheet.images_named(cell, finder) for cell in sheet.cells[sheet.columns["image"]])
+        folders = [by_folder.get(images[0]) if len(images) == 1 else None for images in found]
+        pairs = {n: set(zip(folders, sheet.cells[n], strict=True)) for n in columns}
+        if columns := [n for n in columns if not _one_to_one({p for p in pairs[n] if p[0]})]:
+            raise InputError(
+                f"{sheet.file} lists the images, and may hold their labels in: "
+                f"{', '.join(columns[:20])}. Choose one, as with --label-column "
+                f"{shlex.quote(columns[0])}, or pass {use_folders}"
+            )
+
+
+def _one_to_one(pairs: Set[tuple[object, str]]) -> bool:
+    return len(pairs) == len(dict(pairs)) == len({second for _, second in pairs})
 
 
 def _with_details(

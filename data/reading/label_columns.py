@@ -8,10 +8,22 @@ import pandas as pd
 
 from uqsweep.data.errors import InputError
 from uqsweep.data.reading.columns import matching_columns
+from uqsweep.data.reading.names import words
 from uqsweep.data.reading.sheets import Sheet
 
 _YES, _NO = r"(?i)1([.,]0+)?|true|yes", r"(?i)(0([.,]0+)?|false|no)?"
 _MIN_IMAGES_A_CLASS = 5  # on average; a column with more different values is an ID or a measure
+# Columns that describe a person or a file, and are seldom what a table is for.
+_BACKGROUND = re.compile(
+    r"\b(sex|gender|age|width|height|size|format|mode|channels|url|link|source|licen[cs]e|author"
+    r"|date|year|view|side|laterality|modality|scanner|device|camera|fold|[xywh]|[xy](min|max))\b"
+)
+
+
+def possible_labels(sheet: Sheet) -> list[str]:
+    """The columns that could be classes, in a table with no usual name for them."""
+    names = [n for n in _spare(sheet) if not _BACKGROUND.search(" ".join(words(n)))]
+    return [n for n in _class_like(sheet, names) if sheet.cells[n].nunique() > 1]
 
 
 def has_labels(sheet: Sheet) -> bool:

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from uqsweep.data.errors import InputError
 from uqsweep.data.reading.labels import sickness
 from uqsweep.data.reading.listing import Entry, ReadOptions
-from uqsweep.data.reading.names import folded_label, is_packaging, look_like_ids, split_named
+from uqsweep.data.reading.names import folded_label, is_packaging, look_like_ids, split_named, words
 
 Folder = tuple[str, ...]  # the steps of a path
 Level = dict[Folder, str]  # for each folder of images, its path's name at one level
 _IMAGES = {"images", "image", "imgs", "img"}
+_COLLECTION = {"set", "sets", "dataset", "data", "database", "db", "collection", "cohort"}
+_ID_AND_ENDING = re.compile(r"(.*\d)[ _.-]+(\D+)")
 
 
 class NoClasses(InputError):
@@ -40,6 +42,9 @@ class Levels:
             elif not (taken := self._wrappers(rest) or self._take_splits(first, rest)):
                 self._levels.append(taken := first)
             rest = {folder: steps[folder in taken :] for folder, steps in rest.items()}
+        # The endings of `study1_positive` and its like are further levels, counted after the rest.
+        self._depth = len(self._levels)
+        self._levels += list(filter(None, map(_endings, self._levels)))
 
     def names_at(self, number: int) -> list[str]:
         """The different names at a level, which counts from 1."""
@@ -59,22 +64,21 @@ class Levels:
         shared = {n: len(known & set(map(folded_label, self.names_at(n)))) for n in numbers}
         if any(shared.values()):
             return max(shared, key=shared.__getitem__)
-        possible = [n for n in numbers if not _cannot_be_classes(self.names_at(n))]
+        possible = [n for n in numbers[: self._depth] if not _cannot_be_classes(self.names_at(n))]
         # Below patients, folders that each patient names differently are visits or series.
         possible = [n for n in possible if n == 1 or self._may_follow(n)]
+        if not options.trust_labels:
+            possible += [n for n in numbers[self._depth :] if _healthy_and_not(self.names_at(n))]
         if not possible:
             raise NoClasses(self._why_no_classes())
         first, *deeper = possible
-        if not any(map(sickness, self.names_at(first))):
-            for other in deeper:
-                names = self.names_at(other)
-                if self._repeats(other, first) or min(map(sickness, names)) < 0:
-                    raise InputError(
-                        f"Either the folders {self.shown(first)} or the folders "
-                        f"{self.shown(other)} inside them could be the classes. Pass "
-                        f"--label-column folder{first} for the first, or --label-column "
-                        f"folder{other} for the second."
-                    )
+        for other in deeper:
+            if not options.trust_labels and self._competes(other, first):
+                raise InputError(
+                    f"Either the folders {self.shown(first)} or the folders {self.shown(other)} "
+                    f"inside them could be the classes. Pass --label-column folder{first} for the "
+                    f"first, or --label-column folder{other} for the second."
+                )
         return first
 
     def entries(self, number: int) -> tuple[list[Entry], list[str]]:
@@ -92,7 +96,8 @@ class Levels:
     def shown(self, number: int) -> str:
         """The first few names at a level, for a message."""
         names = self.names_at(number)
-        return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if names[4:] else "")
+        more = f" and {len(names) - 4:,} more" if names[4:] else ""
+        return ("that end in " if number > self._depth else "") + ", ".join(names[:4]) + more
 
     def _wrappers(self, rest: dict[Folder, Folder]) -> Level:
         """Folders that only wrap one split's classes, as in `train/train/` or `train/images/`."""
@@ -140,6 +145,15 @@ class Levels:
         above = [n for n in range(1, number) if look_like_ids(self.names_at(n))]
         return len(self.names_at(number)) > 1 and all(self._repeats(number, n) for n in above)
 
+    def _competes(self, inner: int, outer: int) -> bool:
+        """Whether an inner level is about as likely to hold the classes as an outer one."""
+        inside, outside = self.names_at(inner), self.names_at(outer)
+        repeats = self._repeats(inner, outer)
+        if any(sickness(name) in (-2, 1) for name in outside):
+            return repeats and _healthy_and_not(inside)
+        collections = all(_COLLECTION & set(words(name)) for name in outside)
+        return repeats or collections or min(map(sickness, inside)) < 0
+
     def _repeats(self, inner: int, outer: int) -> bool:
         """Whether most images lie in inner folders whose names recur in several outer folders."""
         level, parents = self._levels[inner - 1], defaultdict(set)
@@ -153,13 +167,33 @@ class Levels:
         remedy = "Give each class a subfolder, or pass a table that labels the images."
         if not self._levels:
             return f"The data holds no images in class folders. {remedy}"
+        if len(self._levels) > (depth := self._depth):
+            remedy += (
+                f" To class the images by the folders {self.shown(depth + 1)}, pass "
+                f"--label-column folder{depth + 1}."
+            )
         kind = (
             "patients or other IDs" if look_like_ids(self.names_at(1)) else "ways to store images"
         )
         return (
-            f"The folders {self.shown(1)} look like {kind}, not classes. {remedy} If they are the "
-            "classes, pass --label-column folder1."
+            f"The folders {self.shown(1)} look like {kind}, not classes. {remedy} If each is a "
+            "class, pass --label-column folder1."
         )
+
+
+def _endings(level: Level) -> Level:
+    """What follows the ID in each name, if the names are IDs with a few different endings."""
+    names = set(level.values())
+    ends = {name: match[2] for name in names if (match := _ID_AND_ENDING.fullmatch(name))}
+    kinds = set(ends.values())
+    if len(ends) < len(names) or len(kinds) < 2 or all(map(is_packaging, kinds)):
+        return {}
+    return {folder: ends[name] for folder, name in level.items()} if look_like_ids(names) else {}
+
+
+def _healthy_and_not(names: list[str]) -> bool:
+    levels = set(map(sickness, names))
+    return min(levels) < 0 and len(levels) > 1
 
 
 def _cannot_be_classes(names: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """Tables that list images and their labels."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,12 +17,13 @@ from uqsweep.data.reading.label_columns import with_labels, with_patients
 from uqsweep.data.reading.labels import AS_WRITTEN, UNCERTAIN, classes_of
 from uqsweep.data.reading.listing import Entry, Listing, ReadOptions, SetAside, check_count
 from uqsweep.data.reading.masks import MASKS, annotations
-from uqsweep.data.reading.names import folded_label, split_named
+from uqsweep.data.reading.names import PERSON, folded_label, split_named
 from uqsweep.data.reading.sheets import Sheet, read_sheet
 from uqsweep.data.reading.tables import StoredImages
 
 _NO_LABEL = {"", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}  # or a spreadsheet's error
 _UNLISTED = "images that no row lists"
+_IN_PATIENTS_FOLDER = re.compile(rf"(?i)(?<![a-z])({PERSON})[ _-]?\d+[/\\].")
 
 
 def list_manifest(file: Path, options: ReadOptions) -> Listing:
@@ -170,7 +172,8 @@ def _entries(
             )
         found, cause = sheet.images_named(name, finder) if name else [], ""
         if sheet.names_folders:
-            patient = patient or name
+            # A study's folder may lie in its patient's, which is then found from the path.
+            patient = patient or ("" if _IN_PATIENTS_FOLDER.search(name) else name)
         elif len(found) > 1 and finder.are_same_file(found):
             found = found[:1]
         elif len(found) > 1:

@@ -25,7 +25,10 @@ _ACQUISITION = re.compile(
     rf"|png|jpe?g|tiff?|dicom|dcm|data|files|augmented|{IMAGE_WORDS}"
 )
 _PERSON_OR_EXAMINATION = re.compile(rf"(.* )?({PERSON}|{EXAMINATION})( id| no)? \d.*|(p|id) \d+")
-_NUMBERED_CLASS = re.compile(r"\b(class|label|category|grade|stage|level|type|score|digit)\b")
+_NUMBERED_CLASS = re.compile(
+    r"\b(class|label|category|grade|stage|level|type|score|digit)\b|^n \d{8}\b"  # or a WordNet noun
+)
+_NO_LABELS = re.compile(r"(\w+ )?(pred|predict|predictions?|inference|unlabell?ed|unsorted)( \w+)?")
 
 
 def words(name: str) -> list[str]:
@@ -67,6 +70,11 @@ def is_packaging(folder: str) -> bool:
     return bool(_PIECE.fullmatch(text) or _ACQUISITION.fullmatch(text))
 
 
+def is_unlabelled(folder: str) -> bool:
+    """Whether a folder is named as one of images that have no class yet, as `to_predict` is."""
+    return bool(_NO_LABELS.fullmatch(" ".join(words(folder))))
+
+
 def counts_up(numbers: Collection[float]) -> bool:
     """Whether the numbers are all those from 0 or 1 to the largest, as numbered classes are."""
     first = 0 if 0 in numbers else 1
@@ -83,6 +91,8 @@ def look_like_ids(folders: Collection[str]) -> bool:
         return False
     forms = {re.sub(r"\d+", "0", text) for text in texts}
     if len(forms) > len(texts) / 2:  # each has words of its own, as in `01_palm`, or is a hash
+        if len(set(map(len, folders))) == 1 and all(re.search(r"\d{4}", text) for text in texts):
+            return True
         return all(re.fullmatch(r"[0-9a-f-]{8,}", folder.lower()) for folder in folders)
     if all(len(found) == 1 for found in numbers):
         values = [int(found[0]) for found in numbers]

@@ -10,10 +10,17 @@ from pathlib import Path
 import pandas as pd
 
 from uqsweep.data.errors import InputError, unknown
-from uqsweep.data.reading.columns import COLUMN_NAMES, Row, is_split, matching_columns
+from uqsweep.data.reading.columns import (
+    COLUMN_NAMES,
+    Row,
+    flagged_split,
+    is_split,
+    matching_columns,
+)
 from uqsweep.data.reading.files import IMAGE_SUFFIXES, unsupported
 from uqsweep.data.reading.finder import Finder
 from uqsweep.data.reading.listing import ReadOptions, check_count
+from uqsweep.data.reading.names import split_named, stem_of
 from uqsweep.data.reading.tables import readings, stored_image_columns
 
 _HEADER_WITHIN = 50  # rows; titles and notes may come before the header
@@ -43,7 +50,11 @@ class Sheet:
             return [f"{self.name}/{cell}"]
         if self.names_folders:
             return finder.folder(cell)
-        return finder.files(cell, self.name.rpartition("/")[0])
+        found = finder.files(cell, self.name.rpartition("/")[0])
+        if len(found) > 1 and (split := split_named(stem_of(self.name))):
+            # Each part may number its images afresh, and `train.csv` means those in `train/`.
+            return [n for n in found if split in map(split_named, n.split("/")[:-1])] or found
+        return found
 
 
 @dataclass(frozen=True)
@@ -92,6 +103,11 @@ def read_sheet(finder: Finder, name: str, options: ReadOptions, most: int | None
             )
         if splits:
             columns["split"] = splits[0]
+        elif not options.trust_labels:
+            for column in (n for n in names if n not in columns.values()):
+                if parts := flagged_split(column, cells[column].tolist()):
+                    columns["split"], cells[column] = column, parts
+                    break
     is_stored = columns["image"] in stored
     return Sheet(name, file, cells, columns, bool(layout.header), layout.names_folders, is_stored)
 

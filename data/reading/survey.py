@@ -1,5 +1,6 @@
 """Find out which of the tables among a data set's files say something about its images."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from uqsweep.data.reading.sheets import NoImageColumn, Sheet, read_sheet
 
 _MOST_TABLES = 2000  # more are notes on single images or patients, not label files
 _ROWS = 300  # enough to see what a table is about
+_LABEL_FILE = re.compile(r"(?i)label|truth|diagnos")
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Survey:
     above_their_images: list[str] = field(default_factory=list)
     without_labels: dict[str, list[str]] = field(default_factory=dict)  # to their columns
     unreadable: list[str] = field(default_factory=list)  # the messages
+    doubts: list[str] = field(default_factory=list)  # those of tables that seem to hold labels
     overlap: bool = False  # two tables label one image
 
     def remarks(self) -> list[str]:
@@ -63,6 +66,8 @@ def survey_tables(finder: Finder, options: ReadOptions) -> Survey:
         except InputError as error:
             if not name.lower().endswith(".txt"):  # most texts are prose
                 survey.unreadable.append(str(error))
+                if "could each" in str(error) or _LABEL_FILE.search(stem_of(name)):
+                    survey.doubts.append(str(error))
             continue
         cells = sheet.cells[sheet.columns["image"]]
         found = {image for cell in cells for image in sheet.images_named(cell, finder)}

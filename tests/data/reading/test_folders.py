@@ -63,6 +63,8 @@ def test_the_level_of_the_classes_is_found(pattern):
         [f"grade {n}" for n in range(20, 26)],
         list("13578"),
         ["c0", "c1"],
+        [f"n0{1440764 + 977 * n}" for n in range(6)],
+        ["0_normal", "1_mild", "2_moderate", "3_severe", "4_proliferative"],
     ],
 )
 def test_numbered_classes_are_not_taken_for_patients(classes):
@@ -87,6 +89,48 @@ def test_two_levels_that_could_be_the_classes_need_a_choice_or_known_classes():
     found = [labelled(*names, label_column=flag)[0][1] for flag in remedies(str(error.value))]
     assert found == ["north", "cat"]
     assert labelled(*names, known_classes=("Cat", "Dog"))[0][1] == "cat"
+
+
+@pytest.mark.parametrize("pattern", ["hand/patient{p}/study1_{c}/1.png", "P{p}_{c}/1.png"])
+def test_the_ending_of_a_patients_folder_may_be_the_class(pattern):
+    expected = paths(pattern, ("negative", "positive"))
+    assert {name: label for name, label, _ in labelled(*expected)} == expected
+    with pytest.raises(InputError, match="folders that end in cat, dog") as error:
+        labelled(*paths(pattern))
+    found = labelled(*paths(pattern), label_column=remedies(str(error.value))[0])
+    assert {name: label for name, label, _ in found} == paths(pattern)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "classes"),
+    [
+        ("train/{o}/patient{p}/study1_{c}/1.png", ["negative", "positive"]),
+        ("{o}_treated/{c}/{p}.png", ["dead", "healthy"]),
+        ("{o}_image_sets/{o}_{c}/{p}.png", ["arm_x", "arm_y", "leg_x", "leg_y"]),
+    ],
+)
+def test_outer_folders_do_not_become_classes_unasked_above_likelier_ones(pattern, classes):
+    endings = {name.rpartition("_")[2] for name in classes}
+    names = [pattern.format(o=o, p=p, c=c) for o in ("arm", "leg") for p in (1, 2) for c in endings]
+    with pytest.raises(InputError, match="could be the classes") as error:
+        labelled(*names)
+    found = labelled(*names, label_column=remedies(str(error.value))[1])
+    assert sorted({label for _, label, _ in found}) == classes
+    assert labelled(*names, trust_labels=True)[0][1].startswith("arm")
+
+
+def test_codes_of_one_length_are_patients_even_if_their_letters_differ():
+    with pytest.raises(InputError, match="look like patients"):
+        labelled(*(f"AB_{site}_49{n}0/1.png" for n, site in enumerate("CDEFG")))
+
+
+@pytest.mark.parametrize(("part", "folder"), [("", "unlabeled"), ("seg_train/", "seg_pred")])
+def test_a_folder_of_images_to_predict_is_no_class(tmp_path, part, folder):
+    write_class_folders(tmp_path / "Tumour prediction" / part, "ab", count=1)
+    save(picture(1), tmp_path / "Tumour prediction" / folder / "1.png")
+    listing = list_source(str(tmp_path))
+    assert [entry.label for entry in listing.entries] == ["a", "b"]
+    assert [f"{folder}/1.png: has no label" in line for line in listing.unusable] == [True]
 
 
 def test_a_data_set_that_unpacks_once_more_inside_itself_is_read_once(tmp_path):

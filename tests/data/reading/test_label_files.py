@@ -180,3 +180,50 @@ def test_one_hot_columns_with_decimal_commas_are_read_and_a_slip_is_named(tmp_pa
     assert labels_of(table) == CLASSES
     rows[3][2] = "x"
     assert "the first is on line 5" in refusal(write_table(table, "image;a;b", rows, ";"))
+
+
+@pytest.mark.parametrize("header", ["file,city,outcome,sex", "file,city,diagnosis,target"])
+def test_a_table_with_unclear_columns_beside_class_folders_is_not_passed_over(tmp_path, header):
+    rows = [[name, c, "xy"[n % 2], n % 3] for n, (name, c) in enumerate(CLASSES.items())]
+    write_table(write_pictures(tmp_path, CLASSES) / "info.csv", header, rows)
+    message, column = refusal(tmp_path), header.split(",")[2]
+    assert column in message
+    assert labels_of(tmp_path, label_column=column) == {row[0]: row[2] for row in rows}
+    assert labels_of(tmp_path, label_column=remedies(message)[-1]) == CLASSES
+    assert labels_of(tmp_path, known_classes=("a", "b")) == CLASSES  # as an external test set
+
+
+def test_a_table_that_only_describes_files_or_repeats_the_folders_stops_nothing(tmp_path):
+    rows = [[name, n % 2, f"http://{n % 3}", c * 2] for n, (name, c) in enumerate(CLASSES.items())]
+    write_table(write_pictures(tmp_path, CLASSES) / "info.csv", "FILE NAME,SIZE,URL,kind", rows)
+    assert labels_of(tmp_path) == CLASSES
+
+
+def test_each_parts_table_means_the_images_in_that_parts_folder(tmp_path):
+    expected = {}
+    for shift, part in enumerate(("Training", "Testing")):
+        rows = [[f"eye_{n}", str((n + shift) % 2)] for n in range(6)]
+        write_table(tmp_path / "truth" / f"{part} Labels.csv", "image,label", rows)
+        expected |= {f"images/{part} Set/{name}.png": label for name, label in rows}
+    assert labels_of(write_pictures(tmp_path, expected)) == expected
+
+
+@pytest.mark.parametrize(
+    ("column", "most", "few", "parts"),
+    [
+        ("Train", 1, 0, ["test", "train"]),
+        ("is_valid", False, True, ["validation", "train"]),
+        ("is_valid", True, False, ["", ""]),
+    ],
+)
+def test_a_yes_or_no_column_may_give_the_split(tmp_path, column, most, few, parts):
+    rows = [[name, c, most if n % 4 else few] for n, (name, c) in enumerate(CLASSES.items())]
+    table = write_table(write_pictures(tmp_path, CLASSES) / "t.csv", f"file,label,{column}", rows)
+    assert [entry.given_split for entry in list_source(str(table)).entries[:2]] == parts
+
+
+def test_rows_that_label_studies_keep_each_patient_whole(tmp_path):
+    patients = {f"patient{p}/study{s}/1.png": p for p in range(12) for s in (1, 2)}
+    rows = [[name.removesuffix("1.png"), p % 2] for name, p in patients.items()]
+    dataset = loaded(write_table(write_pictures(tmp_path, patients) / "t.csv", "", rows))
+    assert groups_of(dataset) == partition(patients)
