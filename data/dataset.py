@@ -31,7 +31,7 @@ from uqsweep.data.splitting.split import LEFT_OUT, split_images
 
 MAX_CLASSES = 1000
 _DETAILS_FILE, _NOTES_FILE = "details.parquet", "notes.json"
-_NOTES = ("skipped", "how_read", "set_aside", "cautions", "decoder")
+_NOTES = ("skipped", "how_read", "set_aside", "cautions", "decoder", "fold_names")
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,26 @@ class Dataset:
     set_aside: SetAside = field(default_factory=dict)
     cautions: list[str] = field(default_factory=list)  # warnings, which name no image
     decoder: int = DECODER_VERSION
+    fold_names: list[str] = field(default_factory=list)  # see `with_folds`
+
+    def with_folds(self, splits: Sequence[Sequence[str]], names: Sequence[str]) -> "Dataset":
+        """The data with a split for each fold. A name says what its fold leaves out, or is empty.
+
+        Every image is tested in some fold, so that is its own `split`.
+        """
+        columns = {_fold_column(fold): own for fold, own in enumerate(splits, 1)}
+        images = self.images.assign(split="test", given_split="", **columns)
+        return replace(self, images=images, fold_names=list(names))
+
+    @cached_property
+    def folds(self) -> dict[int, "Dataset"]:
+        """The data as each fold splits it, from 1. Without folds, only itself as number 0."""
+        numbers = range(1, len(self.fold_names) + 1)
+        splits = {fold: self.images[_fold_column(fold)] for fold in numbers}
+        return {
+            fold: replace(self, images=self.images.assign(split=split), fold_names=[])
+            for fold, split in splits.items()
+        } or {0: self}
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -86,6 +106,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of names, labels, groups, splits and pixels, equal at every image size."""
         columns = ["image", "label", "group", "split", "content"]
+        columns += [_fold_column(fold) for fold in self.folds if fold]
         return digest([self.table[column].tolist() for column in columns])
 
     def select(self, classes: Sequence[str], splits: Sequence[str]) -> pd.DataFrame:
@@ -94,10 +115,16 @@ class Dataset:
 
     @property
     def split_table(self) -> pd.DataFrame:
-        """`image, label, group, split` and a manifest's other columns, for the images in use."""
-        own = self.table[["image", "label", "group", "split"]]
-        details = self.details.reindex(own.index)
-        return own.join(details.rename(columns={n: f"{n} (manifest)" for n in own.columns}))
+        """`image, label, group, split` and a manifest's other columns, for the images in use.
+
+        With folds it has `fold` too, and a row for each image in each fold.
+        """
+        columns = ["image", "label", "group", "split", *["fold"] * bool(self.fold_names)]
+        own = pd.concat(data.table.assign(fold=k)[columns] for k, data in self.folds.items())
+        details = self.details.reindex(own.index).rename(
+            columns={n: f"{n} (manifest)" for n in own}
+        )
+        return pd.concat([own, details], axis=1)
 
     def export(self, folder: Path) -> None:
         """Write all that another machine needs, without the original files."""
@@ -166,6 +193,10 @@ def load_unsplit(
         kinship.cautions,
         decoder,
     )
+
+
+def _fold_column(fold: int) -> str:
+    return f"split in fold {fold}"
 
 
 def _check_classes(classes: set[str], least: int, set_aside: SetAside) -> None:

@@ -9,8 +9,15 @@ import pandas as pd
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.cluster.fetching import store_with
 from uqsweep.orchestrator.comparison import recommendation
-from uqsweep.orchestrator.comparison.evidence import HIGHER_IS_BETTER
-from uqsweep.orchestrator.export.writing import CARD_FILE, Promises, choose_trial, export_trial
+from uqsweep.orchestrator.export.writing import (
+    CARD_FILE,
+    Promises,
+    Wanted,
+    choose_trial,
+    export_trial,
+)
+from uqsweep.orchestrator.report.advice import advice
+from uqsweep.orchestrator.scoring.calibration import TARGET_ERROR
 from uqsweep.orchestrator.storage.results_csv import results_table
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 
@@ -19,20 +26,22 @@ AnyPath = str | Path
 
 
 def results(run: AnyPath) -> pd.DataFrame:
-    """The rows of the run's `results.csv`: one for each trial, test set and threshold."""
+    """The rows of the run's `results.csv`: one for each trial, test set, fold and threshold."""
     return results_table(RunFolder.existing(Path(run)).index)
 
 
-def compare(run: AnyPath, priority: str = "accuracy", *, task: str | None = None) -> pd.DataFrame:
+def compare(run: AnyPath, priority: str = "balanced", *, task: str | None = None) -> pd.DataFrame:
     """Each method's test metric, 95% interval and verdict against the leader, who comes first.
 
-    `priority` is "accuracy", "calibration" or "unseen". The leader is chosen on validation images.
-    Verdicts are Holm-corrected at 5%, and "tied" means not told apart. With one seed, neither
-    intervals nor verdicts cover training variance.
+    `priority` is "balanced", "auroc", "sensitivity", "accuracy", "calibration" or "unseen". The
+    leader is chosen on validation images. The other verdicts are "better", "worse" or "not shown to
+    differ", Holm-corrected at 5%. With one seed, none of this covers training variance.
     """
     evidence = recommendation.evidence_for(RunFolder.existing(Path(run)), priority, task)
-    metric = recommendation.PRIORITIES[priority]
-    among = evidence.records if metric == "nll" else evidence.unscaled
+    metric, among = (
+        recommendation.PRIORITIES[priority],
+        recommendation.competing(evidence, priority),
+    )
     return pd.DataFrame(
         (
             (*candidate, metric, *evidence.interval(candidate, metric), verdict)
@@ -44,35 +53,36 @@ def compare(run: AnyPath, priority: str = "accuracy", *, task: str | None = None
 
 def recommend(
     run: AnyPath,
-    priority: str = "accuracy",
+    priority: str = "balanced",
     *,
     task: str | None = None,
+    margin: float = recommendation.MARGIN,
     max_train_seconds: float | None = None,
     max_predict_ms: float | None = None,
 ) -> pd.DataFrame:
     """One row: the method to use, its test metrics and costs, and the reason.
 
-    It is the cheapest method within the limits that is within one standard error of the best, on
-    validation images. `priority` is as in `compare`.
+    It is the best on validation images within the limits, unless a much cheaper method is shown to
+    be within `margin` of it. `usable` is False if even that one misses a whole class. `priority` is
+    as in `compare`.
     """
     evidence = recommendation.evidence_for(RunFolder.existing(Path(run)), priority, task)
-    found = recommendation.recommend(evidence, priority, max_train_seconds, max_predict_ms)
+    found = recommendation.recommend(evidence, priority, margin, max_train_seconds, max_predict_ms)
     record = evidence.records[found.choice]
-    metrics = {
-        m: evidence.estimate(found.choice, m).value for m in HIGHER_IS_BETTER if evidence.has(m)
+    shown = (found.metric, "balanced_accuracy", "auroc", "accuracy", "ood_auroc", "nll", "ece")
+    row = {
+        "task": evidence.task,
+        **found.choice._asdict(),
+        **{
+            metric: evidence.value(found.choice, metric) for metric in shown if evidence.has(metric)
+        },
+        "fit_seconds": record.detail("fit_seconds"),
+        "predict_ms": record.predict_ms,
+        "work": record.work,
+        "usable": not found.fault,
+        "reason": advice(found, str(run)),
     }
-    costs = {"fit_seconds": record.detail("fit_seconds"), "predict_ms": record.predict_ms}
-    return pd.DataFrame(
-        [
-            {
-                "task": evidence.task,
-                **found.choice._asdict(),
-                **metrics,
-                **costs,
-                "reason": str(found),
-            }
-        ]
-    )
+    return pd.DataFrame([row])
 
 
 def export(
@@ -84,26 +94,35 @@ def export(
     variant: str | None = None,
     task: str | None = None,
     seed: int | None = None,
+    fold: int | None = None,
+    priority: str = "balanced",
+    margin: float = recommendation.MARGIN,
     calibrated: bool = True,
     coverage: float = 0.9,
     per_class: bool = True,
-    target_error: float = 0.05,
+    target_error: float = TARGET_ERROR,
     include_training_data: bool = False,
 ) -> Path:
     """Write a trial's model, by default the recommended one. Returns the path of its card.
 
-    `method`, `arch`, `variant`, `task` and `seed` narrow the choice, and `calibrated` applies the
-    temperature. Conformal sets aim at `coverage`, within each class if `per_class`, and referral
+    `method`, `arch`, `variant`, `task`, `seed` and `fold` narrow the choice, and `calibrated`
+    applies the temperature. The model's threshold favours a rare class, unless `priority` is
+    "accuracy". Conformal sets aim at `coverage`, within each class if `per_class`, and referral
     aims at an error rate of `target_error`; both assume that new images are like the calibration
     images. A model that holds features of the training images needs `include_training_data`.
     """
     folder, promises = RunFolder.existing(Path(run)), Promises(coverage, per_class, target_error)
-    evidence = recommendation.evidence_for(folder, "accuracy", task)
-    wanted = {"method": method, "arch": arch, "variant": variant}
-    trial = choose_trial(evidence, wanted, seed, calibrated)
-    export_trial(
-        folder, trial, partial(store_with, folder), Path(out), promises, include_training_data
-    )
+    if priority == "unseen":
+        raise InputError(
+            "`orchestrate recommend RUN --priority unseen` prints the command that exports its "
+            "choice. Run that."
+        )
+    evidence = recommendation.evidence_for(folder, priority, task)
+    wanted = Wanted(method, arch, variant, seed, fold, calibrated)
+    trial = choose_trial(evidence, wanted, priority, margin)
+    threshold = recommendation.threshold_for(evidence, recommendation.PRIORITIES[priority], trial)
+    stores = partial(store_with, folder)
+    export_trial(folder, trial, threshold, stores, Path(out), promises, include_training_data)
     return Path(out) / CARD_FILE
 
 

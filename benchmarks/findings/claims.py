@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence
-from uqsweep.orchestrator.comparison.statistics import Bootstrap, Estimate
+from uqsweep.orchestrator.comparison.bootstrap import Bootstrap
+from uqsweep.orchestrator.comparison.candidates import Candidate
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.comparison.statistics import Estimate, Size
 from uqsweep.orchestrator.scoring.decisions import BINARY_THRESHOLD
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 
@@ -57,9 +59,11 @@ def comparisons(runs: Path) -> Iterator[Comparison]:
 
     for several, one in (("mswag", "swag"), ("de", "sgd")):
         yield Comparison(1, f"{several} over {one}", gain(on(several), on(one)))
-    de, sgd = (four.records[on(name)].replicates for name in ("de", "sgd"))
-    surplus = sum(de["test", metric] - sgd["test", metric] for metric in ("accuracy", "ece"))
-    found = Estimate.of(surplus, four.estimate(on("de"), "accuracy").groups)
+    de, sgd = (
+        four.replicates(on(name), "accuracy", "test") + four.replicates(on(name), "ece", "test")
+        for name in ("de", "sgd")
+    )
+    found = Estimate.of(de - sgd, four.sample("test").size("accuracy"))
     yield Comparison(2, "de's gain in accuracy over its fall in ECE", found)
     yield Comparison(3, "sl over dl", gain(on("sl"), on("dl")))
     yield Comparison(3, "sl over dl, binary", gain(on("sl"), on("dl"), two))
@@ -83,13 +87,15 @@ def _on_unseen_classes(ood: Evidence) -> Iterator[Comparison]:
     def covid_probabilities(
         candidate: Candidate, classes: list[str]
     ) -> tuple[np.ndarray, Bootstrap]:
-        tables = [ood.paired.table(trial) for trial in ood.records[candidate].trials]
-        tables = [t[(t["split"] == "test") & t["label"].isin(classes)] for t in tables]
-        bootstrap = Bootstrap(ood.paired.images.loc[tables[0]["image"], "group"].to_numpy())
-        return np.array([table["p:COVID"] for table in tables]), bootstrap
+        images, seeds = ood.images("test", True), ood.outcomes(candidate, "test", True)
+        chosen = images["label"].isin(classes).to_numpy()
+        bootstrap = Bootstrap(images["group"].to_numpy()[chosen])
+        return np.array([seed.probabilities[chosen, 1] for seed in seeds]), bootstrap
 
     def mean_of(values: np.ndarray, bootstrap: Bootstrap) -> Estimate:
-        return Estimate.of(np.array([bootstrap.mean(seed) for seed in values]), bootstrap.groups)
+        return Estimate.of(
+            np.array([bootstrap.mean(seed) for seed in values]), Size.of([bootstrap.groups])
+        )
 
     unseen = ["Lung_Opacity", "Viral Pneumonia"]
     p, bootstrap = covid_probabilities(on("sgd"), unseen)

@@ -19,8 +19,10 @@ def load_external(source: str, main: Dataset, size: int, options: ReadOptions) -
     """Read `source` as test images, with its labels spelt as in `main`.
 
     Copies of the training, validation and calibration images of `main` are left out, together with
-    their patients' other images.
+    their patients' other images. With folds, some model has learnt from every image of `main`.
     """
+    if main.fold_names:
+        main = replace(main, images=main.images.assign(split="train"))
     external = read_external(source, main, size, options)
     key = digest("overlap", main.fingerprint, external.folder.name)
     seen = external.images.index.isin(cached_value(key, lambda: _overlap(main, external)))

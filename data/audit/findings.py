@@ -39,7 +39,8 @@ class Audit(BaseModel):
     shared.
     """
 
-    balance: dict[str, dict[str, int]]  # class to split to images
+    balance: dict[str, dict[str, int]]  # class to split to images, in the first fold
+    folds: int = 0
     patients: int
     test_groups: int
     floors: dict[str, list[Floor]]  # by task
@@ -82,7 +83,7 @@ class Audit(BaseModel):
             yield "No patient IDs: if a patient has several images, they may straddle the split."
         yield (
             f"With {self.test_groups:,} independent test cases, an accuracy near 0.8 is uncertain "
-            f"by ±{100 * self.margin:.1f} points (95%)."
+            f"by {'at least ' * bool(self.folds)}±{100 * self.margin:.1f} points (95%)."
         )
         for name, external in self.externals.items():
             unknown = ", ".join(external.unknown_classes)
@@ -132,7 +133,8 @@ class Audit(BaseModel):
                         f"{floor.accuracy:.2f}, where the largest class is {chance.accuracy:.2f}. "
                         "A method may be recognising where an image came from."
                     )
-        if thin := [c for c, splits in self.balance.items() if splits["test"] < _FEW_TEST_IMAGES]:
+        tested = {c: sum(n.values()) if self.folds else n["test"] for c, n in self.balance.items()}
+        if thin := [name for name, count in tested.items() if count < _FEW_TEST_IMAGES]:
             names = _first_ten(thin)
             yield f"Fewer than {_FEW_TEST_IMAGES} test images make the figures rough for: {names}."
         for name, external in self.externals.items():
@@ -151,7 +153,7 @@ class Audit(BaseModel):
                 + f". {_USES[split]}. Move them to the training images, and a part is carved "
                 "from those."
             )
-        for split in SPLITS[1:]:
+        for split in SPLITS[1:3] if self.folds else SPLITS[1:]:
             if lacking := [name for name, splits in self.balance.items() if not splits[split]]:
                 yield f"The {split} part has no image of: {_first_ten(lacking)}."
         if self.few_patients:
@@ -177,7 +179,8 @@ def audit(
     table, images = dataset.table, dataset.images
     twins = images[images.duplicated("copy_group", keep=False)].groupby("copy_group", sort=False)
     copies = twins["image"].agg(list)
-    counts = pd.crosstab(table["label"], table["split"]).reindex(columns=list(SPLITS), fill_value=0)
+    first = next(iter(dataset.folds.values())).table
+    counts = pd.crosstab(first["label"], first["split"]).reindex(columns=list(SPLITS), fill_value=0)
     cases = table.groupby("split")["group"].nunique()
     given = set(table.loc[table["given_split"] == table["split"], "split"]) - {"train"}
     sizes = table.groupby(["label", "group"]).size().groupby("label").agg(["size", "max", "sum"])
@@ -193,6 +196,7 @@ def audit(
         few_patients=few["size"].to_dict(),
         largest_groups=largest[largest > 0.5].to_dict(),
         straddling=table.loc[parted, "image"].tolist(),
+        folds=len(dataset.fold_names),
         balance=counts.to_dict("index"),
         patients=len(_patients(dataset)),
         test_groups=table.loc[table["split"] == "test", "group"].nunique(),
@@ -202,7 +206,7 @@ def audit(
         left_out=_left_out(dataset),
         skipped=dataset.skipped,
         without_patient=(table["patient"] == "").sum(),
-        split_series=_split_series(table),
+        split_series=_split_series(first),
         externals={
             name: ExternalAudit(
                 images=len(external.table),

@@ -1,6 +1,6 @@
 """How well the class can be told without looking at the subject."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -20,26 +20,47 @@ class Floor(BaseModel):
     cue: str
     accuracy: float
     balanced_accuracy: float
+    # The balanced accuracy with a threshold that favours rare classes, as the methods have.
+    thresholded: float | None = None
 
 
 def floors(dataset: Dataset, classes: Sequence[str]) -> list[Floor]:
     """The test scores of the largest class, and of forests that see only an irrelevant cue.
 
-    Each forest is fitted on training images and scored on test images. A high score shows that a
-    shortcut exists; a low one does not show that there is none.
+    Each forest is fitted on training images and scored on test images, in each fold. A high score
+    shows that a shortcut exists; a low one does not show that there is none.
     """
     stated = dataset.table[["storage", "site"]].to_numpy().tolist()
-    key = digest("floors", dataset.fingerprint, stated, sorted(classes))
+    key = digest("floors 2", dataset.fingerprint, stated, sorted(classes))
     found = cached_value(key, lambda: [floor.model_dump() for floor in _measured(dataset, classes)])
     return [Floor(**floor) for floor in found]
 
 
 def _measured(dataset: Dataset, classes: Sequence[str]) -> list[Floor]:
+    folds = [fold for fold in dataset.folds.values() if len(fold.select(classes, ["test"]))]
+    if not folds:
+        return []
+    guesses = pd.concat(guess for fold in folds for guess in _guesses(fold, classes))
+
+    def balanced(rows: pd.DataFrame, column: str) -> float:
+        return (rows["label"] == rows[column]).groupby(rows["label"]).mean().mean()
+
+    return [
+        Floor(
+            cue=cue,
+            accuracy=(rows["label"] == rows["likeliest"]).mean(),
+            balanced_accuracy=balanced(rows, "likeliest"),
+            thresholded=balanced(rows, "thresholded"),
+        )
+        for cue, rows in guesses.groupby("cue", sort=False)
+    ]
+
+
+def _guesses(dataset: Dataset, classes: Sequence[str]) -> Iterator[pd.DataFrame]:
+    """For each cue, the test images' labels, and its guesses with and without a threshold."""
     from sklearn.ensemble import RandomForestClassifier
 
     train, test = (dataset.select(classes, [split]) for split in ("train", "test"))
-    if test.empty:
-        return []
     train = train.sample(min(len(train), _MOST_TRAINING_IMAGES), random_state=0)
     both = pd.concat([train, test])
     cues = {
@@ -51,20 +72,17 @@ def _measured(dataset: Dataset, classes: Sequence[str]) -> list[Floor]:
     if both["site"].nunique() > 1:
         cues["the site alone"] = pd.factorize(both["site"])[0][:, None]
     labels = train["label"].to_numpy(str)
-    guesses = {LARGEST_CLASS: np.full(len(test), train["label"].mode()[0])}
+    names, counts = np.unique(labels, return_counts=True)
+    truth, largest = test[["label"]].reset_index(drop=True), names[counts.argmax()]
+    yield truth.assign(cue=LARGEST_CLASS, likeliest=largest, thresholded=largest)
     for cue, values in cues.items():
         leaves = min(2000, 100_000 // len(classes))  # each leaf holds a number for every class
         forest = RandomForestClassifier(
             100, min_samples_leaf=2, max_leaf_nodes=leaves, n_jobs=-1, random_state=0
         )
-        guesses[cue] = forest.fit(values[: len(train)], labels).predict(values[len(train) :])
-    hits = {cue: test["label"] == guess for cue, guess in guesses.items()}
-    return [
-        Floor(
-            cue=cue, accuracy=hit.mean(), balanced_accuracy=hit.groupby(test["label"]).mean().mean()
-        )
-        for cue, hit in hits.items()
-    ]
+        p = forest.fit(values[: len(train)], labels).predict_proba(values[len(train) :])
+        likeliest, thresholded = names[p.argmax(1)], names[(p / counts).argmax(1)]
+        yield truth.assign(cue=cue, likeliest=likeliest, thresholded=thresholded)
 
 
 def _border(thumbnails: np.ndarray) -> np.ndarray:

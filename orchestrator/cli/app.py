@@ -38,6 +38,11 @@ GroupPattern = Annotated[Text, _option("REGEX", DESCRIPTIONS["group_pattern"])]
 SplitFrom = Annotated[Text, _option("RUN", DESCRIPTIONS["split_from"])]
 Skip = Annotated[bool, _flag("--skip-unreadable", DESCRIPTIONS["skip_unreadable"])]
 TaskName = Annotated[Text, _option("multiclass|binary", "Default: multiclass, if it was run.")]
+Priority = Annotated[
+    str,
+    _option("P", "What matters: balanced, auroc, sensitivity, accuracy, calibration or unseen."),
+]
+Margin = Annotated[float, _option("M", "The loss accepted for a much cheaper method.")]
 
 
 _WITHOUT_A_FLAG = ("image_size", "frozen_blocks")
@@ -71,6 +76,8 @@ def sweep(
     group_column: GroupColumn = None,
     group_pattern: GroupPattern = None,
     split_from: SplitFrom = None,
+    folds: Annotated[Text, _option("K|COLUMN", DESCRIPTIONS["folds"])] = None,
+    subgroups: Annotated[Text, _option("A,B", DESCRIPTIONS["subgroups"])] = None,
     skip_unreadable: Skip = False,
     out: Annotated[Path | None, _option("RUN", "Default: runs/<data>-<preset>.")] = None,
     store: Annotated[Text, _option("URL", DESCRIPTIONS["store"])] = None,
@@ -102,6 +109,8 @@ def sweep(
         "group_column": group_column,
         "group_pattern": group_pattern,
         "split_from": split_from,
+        "folds": folds,
+        "subgroups": subgroups,
         "skip_unreadable": skip_unreadable or None,
         "store": store,
     }
@@ -137,7 +146,8 @@ def report(run: Run) -> None:
 @app.command()
 def recommend(
     run: Run,
-    priority: Annotated[str, _option("accuracy|calibration|unseen", "What matters.")] = "accuracy",
+    priority: Priority = "balanced",
+    margin: Margin = 0.01,
     task: TaskName = None,
     max_train_seconds: Annotated[float | None, _option("S", "Limit for one training.")] = None,
     max_predict_ms: Annotated[float | None, _option("MS", "Limit for one image.")] = None,
@@ -147,7 +157,12 @@ def recommend(
     from uqsweep.orchestrator.terminal import say
 
     choice = api.recommend(
-        run, priority, task=task, max_train_seconds=max_train_seconds, max_predict_ms=max_predict_ms
+        run,
+        priority,
+        task=task,
+        margin=margin,
+        max_train_seconds=max_train_seconds,
+        max_predict_ms=max_predict_ms,
     )
     say(choice["reason"].iloc[0])
 
@@ -161,6 +176,9 @@ def export(
     variant: Annotated[Text, _option("V", "One of several settings compared.")] = None,
     task: TaskName = None,
     seed: Annotated[int | None, _option("S", "Default: the first.")] = None,
+    fold: Annotated[int | None, _option("K", "In a run with folds. Default: 1.")] = None,
+    priority: Priority = "balanced",
+    margin: Margin = 0.01,
     uncalibrated: Annotated[bool, _flag("--uncalibrated", "Apply no temperature.")] = False,
     coverage: Annotated[float, _option("P", "Of the conformal sets.")] = 0.9,
     marginal: Annotated[bool, _flag("--marginal", "Cover on average, not each class.")] = False,
@@ -181,6 +199,9 @@ def export(
         variant=variant,
         task=task,
         seed=seed,
+        fold=fold,
+        priority=priority,
+        margin=margin,
         calibrated=not uncalibrated,
         coverage=coverage,
         per_class=not marginal,

@@ -25,14 +25,23 @@ def over_seeds(rows: pd.DataFrame, by: list[str] = CANDIDATE) -> pd.DataFrame:
     """Each metric's mean and, as `<metric>_sd`, its standard deviation over the finished seeds.
 
     A metric that is undefined for one seed is undefined for all: leaving that seed out would
-    flatter the method.
+    flatter the method. With folds, a seed's value is the mean over all of them.
     """
+    if "fold" in rows:
+        rows = _over_folds(rows, [*by, "seed"])
     everyone = rows.groupby(by).size().rename("planned")
     groups = rows[rows["status"] == "ok"].groupby(by)
     means = groups[_AVERAGED].mean(skipna=False)
     spreads = groups[_AVERAGED].std(skipna=False).add_suffix("_sd")
     table = everyone.to_frame().join([groups.size().rename("seeds"), means, spreads])
     return table.assign(seeds=table["seeds"].fillna(0).astype(int)).reset_index()
+
+
+def _over_folds(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    groups = rows.assign(done=rows["status"] == "ok").groupby(by)
+    whole = groups["done"].sum() == rows["fold"].nunique()
+    means = groups[_AVERAGED].mean(skipna=False)
+    return means.assign(status=whole.map({True: "ok", False: "unfinished"})).reset_index()
 
 
 def binary_ranks(rows: pd.DataFrame) -> pd.DataFrame:

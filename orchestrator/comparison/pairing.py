@@ -13,7 +13,7 @@ _IDENTITY = ["image", "label", "split"]
 
 
 class PairedPredictions:
-    """Reads the predictions of one task and test set, always in the order of `images`.
+    """Reads the predictions of one task, test set and fold, always in the order of `images`.
 
     That order comes from the run's `groups.parquet`, so no result depends on the order of a file's
     rows. A trial whose images, labels, splits or classes differ from `reference`'s is refused.
@@ -32,8 +32,9 @@ class PairedPredictions:
             raise self._refusal(f"{reference.id} predicts {image}, which the run lacks", reference)
         # Test images come last, as a sweep writes them.
         self._order = np.lexsort((position, rows["split"] == "test"))
-        rows = rows.assign(group=groups["group"].to_numpy()[position])
-        # Indexed by image, with the columns label, split and group.
+        kept = groups.columns.drop(["image", "test_set"])
+        rows = rows.assign(**{name: groups[name].to_numpy()[position] for name in kept})
+        # Indexed by image, with the columns label, split and group, and the run's subgroups.
         self.images: pd.DataFrame = rows.iloc[self._order]
         self._template = Predicted.of(table.take(self._order))
         self.classes = self._template.classes

@@ -1,96 +1,184 @@
 """Which method to use. The choice reads validation images only."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from uqsweep.data.errors import InputError, unknown
-from uqsweep.orchestrator.comparison.aggregation import PIXELS
-from uqsweep.orchestrator.comparison.evidence import Candidate, CandidateResults, Evidence
+from uqsweep.orchestrator.comparison.candidates import Candidate, candidates_in
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.comparison.measures import MEASURES, Interval, Outcome
+from uqsweep.orchestrator.comparison.statistics import Estimate
+from uqsweep.orchestrator.scoring.decisions import Threshold, decide, plain_threshold
 from uqsweep.orchestrator.storage.run_folder import RunFolder
-from uqsweep.orchestrator.terminal import duration_text
+from uqsweep.orchestrator.storage.run_index import TrialResult
 
 # The metric that judges each priority.
-PRIORITIES = {"accuracy": "accuracy", "calibration": "nll", "unseen": "ood_auroc"}
-METRIC_NAMES = {"accuracy": "accuracy", "nll": "NLL", "ece": "ECE", "ood_auroc": "AUROC"}
+PRIORITIES = {
+    "balanced": "balanced_accuracy",
+    "auroc": "auroc",
+    "sensitivity": "sensitivity_at_specificity",
+    "accuracy": "accuracy",
+    "calibration": "nll",
+    "unseen": "ood_auroc",
+}
+MARGIN = 0.01  # one point of accuracy
+CHEAPER = 0.5  # a smaller saving than this share of the work is not worth any loss
+_LEAST_TO_MISS = 3  # a sensitivity of 0.8 misses three cases in a row under 1% of the time
+_LEAST_ABOVE_CHANCE = 0.05  # in the balanced accuracy that a model's own probabilities imply
 
 
 @dataclass(frozen=True)
 class Recommendation:
-    """The candidate to use, and the best on validation images. Its text explains the choice."""
+    """The candidate to use, and what the validation images say of the others."""
 
     evidence: Evidence
     metric: str
+    margin: float
     choice: Candidate
-    leader: Candidate
-    tied: int  # how many candidates are within one standard error of the leader, itself included
+    considered: list[Candidate]  # all within the limits
+    ranked: list[Candidate]  # those that could be chosen, the leader first
 
-    def __str__(self) -> str:
-        evidence, record = self.evidence, self.evidence.records[self.choice]
-        name = METRIC_NAMES[self.metric]
-        ours, best = (
-            evidence.estimate(c, self.metric, "validation").value
-            for c in (self.choice, self.leader)
-        )
-        why = f"It has the best validation {name}, {ours:.3f}"
-        if self.choice != self.leader:
-            why = (
-                f"It is the cheapest of the {self.tied} methods within one standard error of the "
-                f"best validation {name} ({ours:.3f} against {best:.3f} for {self.leader})"
+    @property
+    def leader(self) -> Candidate:
+        """The best on validation images of those that could be chosen."""
+        return self.ranked[0]
+
+    @property
+    def passed_over(self) -> Candidate | None:
+        """One that beat the leader on validation images, but could not be chosen."""
+
+        def score(candidate: Candidate) -> float:
+            value = self.evidence.value(candidate, self.metric, "validation")
+            return round(MEASURES[self.metric].sign * value, 12)
+
+        best = max(self.considered, key=score)
+        return best if score(best) > score(self.leader) else None
+
+    @cached_property
+    def fault(self) -> str:
+        """Why even the choice is unfit for use, as words that follow its name. Usually empty."""
+        return _fault(self.evidence, self.choice, self.metric)
+
+    @cached_property
+    def open_gaps(self) -> list[Estimate]:
+        """The leader's validation leads over those shown neither worse nor within the margin."""
+        gaps = (_shortfall(self.evidence, c, self.leader, self.metric) for c in self.ranked[1:])
+        return [
+            gap
+            for gap in gaps
+            if gap.value - gap.one_sided_reach <= 0
+            and gap.value + gap.one_sided_reach > self.margin
+        ]
+
+    @property
+    def growth_needed(self) -> float:
+        """About how many times the validation cases would settle half of `open_gaps`.
+
+        It assumes that the observed leads are the true ones, and that the uncertainty shrinks with
+        the root of the number of cases. Noise between seeds does not, so it may need seeds too.
+        """
+        return float(
+            np.median(
+                [
+                    (gap.one_sided_reach / max(gap.value, self.margin - gap.value, 1e-3)) ** 2
+                    for gap in self.open_gaps
+                ]
             )
-        shown = dict.fromkeys(
-            [self.metric, *(() if evidence.task == "ood" else ("accuracy", "nll"))]
         )
-        scores = "; ".join(
-            f"{METRIC_NAMES[m]} {interval_text(evidence, self.choice, m)}" for m in shown
+
+    def chosen_within_folds(self) -> Interval:
+        """The test metric if each fold takes the leader on its own validation images alone.
+
+        One fold's validation images are other folds' test images, so the choice on all of them
+        flatters the chosen method. This figure is free of that.
+        """
+        evidence, measure, unseen = self.evidence, MEASURES[self.metric], self.metric == "ood_auroc"
+        rows, seeds = (
+            evidence.images("validation", unseen),
+            len(evidence.records[self.leader].seeds),
         )
-        caveat = " With one seed, the intervals do not cover training variance."
-        return (
-            f"Use {self.choice} for the {evidence.task} task. {_explained(self.choice, record)} "
-            f"{why}. On test images, with 95% intervals: {scores}. It trains in "
-            f"{duration_text(record.detail('fit_seconds'))} and predicts an image in "
-            f"{record.predict_ms:.2g} ms." + (caveat if len(record.trials) < 2 else "")
-        )
+        rivals = [c for c in self.ranked if len(evidence.records[c].seeds) == seeds]
+        said = {c: evidence.outcomes(c, "validation", unseen) for c in rivals}
+        pieces = []
+        for fold in evidence.paired:
+            own = (rows["fold"] == fold).to_numpy()
+            sample = evidence.sample("validation", unseen).among(own)
+            scores = {
+                c: measure.sign
+                * sample.replicates(self.metric, [o.among(own) for o in said[c]])[:, 0].mean()
+                for c in sorted(rivals)  # so that the other folds do not break ties
+            }
+            tested = (evidence.images("test", unseen)["fold"] == fold).to_numpy()
+            best = max(scores, key=scores.__getitem__)
+            pieces.append([o.among(tested) for o in evidence.outcomes(best, "test", unseen)])
+        joined = [Outcome.joined(folds) for folds in zip(*pieces, strict=True)]
+        return evidence.sample("test", unseen).interval(self.metric, joined)
 
 
 def recommend(
     evidence: Evidence,
-    priority: str = "accuracy",
+    priority: str = "balanced",
+    margin: float = MARGIN,
     max_train_seconds: float | None = None,
     max_predict_ms: float | None = None,
-    among: list[Candidate] | None = None,
+    among: Sequence[Candidate] | None = None,
 ) -> Recommendation:
-    """The cheapest candidate within the limits and within one standard error of the leader.
+    """The leader on validation images, unless a much cheaper candidate is shown to be as good.
 
-    Both the leader and the paired standard error come from validation images, so the choice does
-    not bias its test metrics. This is a rule of thumb: it does not guarantee that the choice is as
-    good as the best.
+    "As good" is non-inferiority: the one-sided 95% bound on its shortfall is within `margin`. So
+    each candidate that is worse by more than the margin passes at most about 5% of the time, under
+    the assumptions of `Estimate`. Nothing guarantees that the leader is truly the best.
+
+    Candidates that miss a whole class, or hold training data, are chosen only if all do.
     """
+    if not 0 <= margin < 1:
+        raise InputError("--margin is a loss in the priority's metric, from 0 to 1, as in 0.01.")
     metric, records = PRIORITIES[priority], evidence.records
-    # A temperature changes no predicted class, so scaled variants compete only on NLL.
-    candidates = among or (list(records) if metric == "nll" else evidence.unscaled)
-    allowed = [
+    allowed = _within_limits(
+        evidence, among or competing(evidence, priority), max_train_seconds, max_predict_ms
+    )
+    ranked = evidence.ranked(metric, allowed)
+    # Each condition narrows the field, unless it would leave nobody.
+    for condition in (
+        lambda c: not _is_flat(evidence, c, metric),
+        lambda c: not _fault(evidence, c, metric),
+        lambda c: records[c].is_reliable,
+        lambda c: not records[c].embeds_training_data,
+        lambda c: not _missed(evidence, c, metric, least=1),
+    ):
+        ranked = [*filter(condition, ranked)] or ranked
+    leader = ranked[0]
+    as_good = [
         candidate
-        for candidate in candidates
-        if records[candidate].detail("fit_seconds") <= _limit(max_train_seconds)
-        and records[candidate].predict_ms <= _limit(max_predict_ms)
+        for candidate in ranked[1:]
+        if records[candidate].work <= CHEAPER * records[leader].work
+        and (gap := _shortfall(evidence, candidate, leader, metric)).value + gap.one_sided_reach
+        <= margin
     ]
-    if not allowed:
-        train = min(records[c].detail("fit_seconds") for c in candidates)
-        predict = min(records[c].predict_ms for c in candidates)
-        raise InputError(
-            f"No method meets those limits. The quickest trains in {train:.3g} s, and the quickest "
-            f"predicts in {predict:.3g} ms an image. Raise a limit."
-        )
-    leader, *others = evidence.ranked(metric, allowed)
-    # One standard error, because with few images a significance test would tie far worse methods.
-    tied = [leader] + [
-        other
-        for other in filter(evidence.is_reliable, others)
-        if abs((gap := evidence.difference(other, leader, metric, "validation")).value)
-        <= gap.standard_error
-    ]
-    choice = min(tied, key=lambda candidate: records[candidate].seconds)
-    return Recommendation(evidence, metric, choice, leader, len(tied))
+    choice = min(as_good, key=lambda candidate: records[candidate].work, default=leader)
+    return Recommendation(evidence, metric, margin, choice, allowed, ranked)
+
+
+def competing(evidence: Evidence, priority: str) -> list[Candidate]:
+    """The variants that a priority compares.
+
+    A temperature moves images across a threshold other than 0.5, so priorities that use one judge
+    the scaled models, which are the ones exported.
+    """
+    if priority == "calibration":
+        return list(evidence.records)
+    return evidence.unscaled if priority in ("accuracy", "unseen") else evidence.scaled
+
+
+def threshold_for(evidence: Evidence, metric: str, trial: TrialResult) -> Threshold:
+    """The threshold at which a trial is judged by this metric, and then exported."""
+    if metric == "accuracy":
+        return plain_threshold(evidence.task)
+    return evidence.threshold(trial.id.fold)
 
 
 def evidence_for(run: RunFolder, priority: str, task: str | None) -> Evidence:
@@ -101,7 +189,7 @@ def evidence_for(run: RunFolder, priority: str, task: str | None) -> Evidence:
     """
     if priority not in PRIORITIES:
         raise unknown("priority", priority, PRIORITIES)
-    finished = {trial.id.task for trial in run.index.finished}
+    finished = {t for t in ("multiclass", "binary", "ood") if candidates_in(run.index, t, "test")}
     usual = "binary" if finished and "multiclass" not in finished else "multiclass"
     if task not in (None, "multiclass", "binary"):
         raise unknown("task", str(task), ["multiclass", "binary"])
@@ -114,23 +202,62 @@ def evidence_for(run: RunFolder, priority: str, task: str | None) -> Evidence:
     return evidence
 
 
-def interval_text(evidence: Evidence, candidate: Candidate, metric: str) -> str:
-    """A test metric and its 95% interval as text, such as "0.840 [0.804, 0.876]"."""
-    value, low, high = evidence.interval(candidate, metric)
-    return f"{value:.3f}" + ("" if math.isnan(low + high) else f" [{low:.3f}, {high:.3f}]")
-
-
-def _explained(candidate: Candidate, record: CandidateResults) -> str:
-    name = record.trials[0].details["summary"].partition(":")[0].rstrip(".")
-    source = f"with the {candidate.arch} network"
-    if record.detail("classical"):
-        source = (
-            "on the pixels"
-            if candidate.arch == PIXELS
-            else f"on the {candidate.arch} network's features"
+def _within_limits(
+    evidence: Evidence, candidates: Sequence[Candidate], seconds: float | None, ms: float | None
+) -> list[Candidate]:
+    train = {c: evidence.records[c].detail("fit_seconds") for c in candidates}
+    predict = {c: evidence.records[c].predict_ms for c in candidates}
+    seconds, ms = (math.inf if limit is None else limit for limit in (seconds, ms))
+    if not (allowed := [c for c in candidates if train[c] <= seconds and predict[c] <= ms]):
+        raise InputError(
+            f"No method meets those limits. The quickest trains in {min(train.values()):.3g} s, "
+            f"and the quickest predicts in {min(predict.values()):.3g} ms an image. Raise a limit."
         )
-    return f"({name}, {source}.)"
+    return allowed
 
 
-def _limit(given: float | None) -> float:
-    return math.inf if given is None else given
+def _shortfall(evidence: Evidence, other: Candidate, leader: Candidate, metric: str) -> Estimate:
+    """How much worse than the leader it is on validation images."""
+    pair = (leader, other) if MEASURES[metric].sign > 0 else (other, leader)
+    return evidence.difference(*pair, metric, "validation")
+
+
+def _fault(evidence: Evidence, candidate: Candidate, metric: str) -> str:
+    if missed := _missed(evidence, candidate, metric, _LEAST_TO_MISS):
+        return f"finds no validation image of {', '.join(missed[:5])}"
+    if _is_flat(evidence, candidate, metric):
+        return "gives all validation images nearly the same answer"
+    return ""
+
+
+def _as_exported(evidence: Evidence, candidate: Candidate, metric: str) -> Outcome:
+    """What the trial that would be exported says of its validation images."""
+    trial = evidence.records[candidate].first
+    outcome, threshold = (
+        evidence.outcome(trial, "validation"),
+        threshold_for(evidence, metric, trial),
+    )
+    return outcome._replace(decisions=decide(outcome.probabilities, threshold))
+
+
+def _missed(evidence: Evidence, candidate: Candidate, metric: str, least: int) -> list[str]:
+    """The classes with at least `least` validation images, of which it finds none."""
+    if evidence.task == "ood":
+        return []
+    confusion = _as_exported(evidence, candidate, metric).confusion
+    missed = (confusion.diagonal() == 0) & (confusion.sum(1) >= least)
+    return [evidence.classes[label] for label in np.flatnonzero(missed)]
+
+
+def _is_flat(evidence: Evidence, candidate: Candidate, metric: str) -> bool:
+    """Whether it would be near chance even if its probabilities were right.
+
+    This needs no labels, so it works when the validation images hold only one or two rare cases.
+    """
+    if evidence.task == "ood":
+        return False
+    outcome = _as_exported(evidence, candidate, metric)
+    probabilities, classes = outcome.probabilities, len(evidence.classes)
+    found = (probabilities * np.eye(classes)[outcome.decisions]).sum(0)
+    implied = np.mean(found / np.maximum(probabilities.sum(0), 1e-300))
+    return bool(implied < 1 / classes + _LEAST_ABOVE_CHANCE)

@@ -20,6 +20,8 @@ DESCRIPTIONS = {
     "group_column": "A manifest's column of patients, or `none` to ignore patients.",
     "group_pattern": "A regular expression that finds the patient in an image's path.",
     "split_from": "A run folder whose split is kept. Only images that it lacks are placed anew.",
+    "folds": "Cross-validate in this many folds, or leave out each value of a manifest's column.",
+    "subgroups": "A manifest's columns, such as sex or site, that the report gives figures by.",
     "skip_unreadable": "Go on without unreadable, missing and unlabelled images.",
     "search": "Points that a hyperparameter search tries for each method; 0 is no search.",
     "settings": "Methods' settings that are fixed. A list of values is compared as variants.",

@@ -13,6 +13,7 @@ from uqsweep.orchestrator.config.descriptions import DESCRIPTIONS
 from uqsweep.orchestrator.config.presets import PRESETS
 
 TASKS = ("multiclass", "binary", "ood")
+IN_FOLD = " fold "  # joins a task to a fold's number in `tuned`, as in "binary fold 2"
 NAMED_DATA = ("covid", "digits")
 _MAX_CONFIG_BYTES = 5_000_000
 
@@ -58,6 +59,8 @@ class Settings(BaseModel):
     group_column: str = ""
     group_pattern: str = ""
     split_from: str = ""
+    folds: str = Field("", coerce_numbers_to_str=True)
+    subgroups: Names = []
     skip_unreadable: bool = False
     search: int = Field(0, ge=0, le=1000)
     # Methods' settings. Where two sections give one setting, the upper one wins.

@@ -3,11 +3,12 @@
 from typing import Any
 
 from uqsweep.data.errors import InputError, unknown
+from uqsweep.data.splitting.folds import MAX_FOLDS
 from uqsweep.methods.core.registry import STUDY_METHODS, create, method_class, method_classes
 from uqsweep.methods.networks.architectures import PIXELS, architecture, architecture_names
 from uqsweep.methods.networks.hub import BUILT_IN
 from uqsweep.methods.networks.transfer import FINETUNED, backbone_and_mode
-from uqsweep.orchestrator.config.settings import MethodSettings, Settings
+from uqsweep.orchestrator.config.settings import IN_FOLD, MethodSettings, Settings
 
 
 def validated(settings: Settings) -> Settings:
@@ -22,10 +23,14 @@ def validated(settings: Settings) -> Settings:
     modes = {_checked_mode(arch) for arch in networks}
     if settings.frozen_blocks and FINETUNED not in modes:
         raise InputError("frozen_blocks is for fine-tuning. Add NAME@finetuned to --archs.")
+    if settings.folds.isdecimal() and not 2 <= int(settings.folds) <= MAX_FOLDS:
+        raise InputError(f"--folds takes a number from 2 to {MAX_FOLDS}, or a column's name.")
+    if settings.folds and settings.split_from:
+        raise InputError("Folds divide the data anew. Pass --folds or --split-from, not both.")
     if not networks and (neural := [m for m in methods if not method_class(m).classical]):
         raise InputError(f"{neural[0]} needs a network. Add one to --archs, such as small.")
     for task, by_arch in settings.tuned.items():
-        if task not in ("multiclass", "binary"):
+        if task.partition(IN_FOLD)[0] not in ("multiclass", "binary"):
             raise unknown("task under tuned", task, ["multiclass", "binary"])
         for arch in by_arch.keys() - {PIXELS}:
             _checked_mode(arch)

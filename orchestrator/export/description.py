@@ -7,8 +7,9 @@ from pydantic import BaseModel, Field
 
 from uqsweep.data.decoding.decode import DECODER_VERSION
 from uqsweep.data.errors import InputError
+from uqsweep.orchestrator.scoring.decisions import plain_threshold
 
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 
 
 class Description(BaseModel):
@@ -20,6 +21,7 @@ class Description(BaseModel):
     classes: list[str]
     fit: str = Field(pattern="^[0-9a-f]+$")  # the key of the fit in the folder's store
     temperature: float | None
+    threshold: float | list[float] | None  # see `decisions.Threshold`
     coverage: float
     per_class: bool
     conformal_cutoffs: list[float]
@@ -33,7 +35,8 @@ class Description(BaseModel):
             content = json.loads((folder / "model.json").read_bytes())
             if content["format"] > MODEL_FORMAT or content.get("decoder", 1) > DECODER_VERSION:
                 raise InputError(f"{folder} was made by a newer uqsweep. Upgrade to open it.")
-            return cls(**content)
+            # Formats 1 and 2 have no threshold, and predict the most probable class.
+            return cls(**{"threshold": plain_threshold(content["task"])} | content)
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"{folder} is not a folder made by `orchestrate export`.") from None
 

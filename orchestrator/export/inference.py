@@ -20,9 +20,9 @@ from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.images import EncodedImages, Images
 from uqsweep.orchestrator.export.description import Description
 from uqsweep.orchestrator.scoring.decisions import (
+    confidence_in_decision,
     conformal_sets,
     decide,
-    default_threshold,
     referred,
 )
 from uqsweep.orchestrator.scoring.results import prediction_table
@@ -101,9 +101,11 @@ def _with_decisions(table: pd.DataFrame, model: Description) -> pd.DataFrame:
     probabilities = table[columns].to_numpy()
     sets = conformal_sets(probabilities, model.conformal_cutoffs)
     table = table.assign(
-        prediction=classes[decide(probabilities, default_threshold(model.task))],
+        prediction=classes[decide(probabilities, model.threshold)],
         conformal_set=["|".join(classes[included]) for included in sets],
-        refer=referred(probabilities, model.referral_threshold),
+        refer=referred(
+            confidence_in_decision(probabilities, model.threshold), model.referral_threshold
+        ),
     )
     return table[
         ["image", "prediction", *columns, "conformal_set", "aleatoric", "epistemic", "refer"]

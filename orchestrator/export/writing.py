@@ -2,17 +2,20 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from uqsweep.data.errors import InputError, unknown
 from uqsweep.orchestrator.comparison.evidence import Evidence
 from uqsweep.orchestrator.comparison.recommendation import recommend
 from uqsweep.orchestrator.export.card import model_card
 from uqsweep.orchestrator.export.description import Description
+from uqsweep.orchestrator.planning.trial_id import unscaled_variant
+from uqsweep.orchestrator.report.advice import which_model
 from uqsweep.orchestrator.scoring.calibration import conformal_cutoffs, referral_threshold
-from uqsweep.orchestrator.scoring.metrics import top_class
+from uqsweep.orchestrator.scoring.decisions import Threshold
 from uqsweep.orchestrator.scoring.predicted import Predicted
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
@@ -21,6 +24,7 @@ from uqsweep.orchestrator.storage.store import Store
 CARD_FILE = "MODEL_CARD.md"
 # From a job's key to a store that holds its result.
 StoreWith = Callable[[str], Store]
+Option = TypeVar("Option")
 
 
 @dataclass(frozen=True)
@@ -40,29 +44,53 @@ class Promises:
             raise InputError("--coverage and --target-error are shares between 0 and 1, as in 0.9.")
 
 
-def choose_trial(
-    evidence: Evidence, wanted: dict[str, str | None], seed: int | None, calibrated: bool
-) -> TrialResult:
-    """The recommended trial among those with the wanted method, variant and arch."""
-    candidates = evidence.unscaled
-    for field, value in wanted.items():
-        valid = sorted({getattr(candidate, field) for candidate in candidates})
+@dataclass(frozen=True)
+class Wanted:
+    """Which trial to export. A name that is None is left to the recommendation."""
+
+    method: str | None
+    arch: str | None
+    variant: str | None
+    seed: int | None
+    fold: int | None
+    calibrated: bool
+
+
+def choose_trial(evidence: Evidence, wanted: Wanted, priority: str, margin: float) -> TrialResult:
+    """The recommended trial among the wanted ones. One that is unfit must be asked for by name."""
+    names = {"method": wanted.method, "arch": wanted.arch}
+    names["variant"] = wanted.variant and unscaled_variant(wanted.variant)
+    # What is exported is what is judged. Only for calibration may an unscaled model win.
+    either = wanted.calibrated and priority == "calibration" and not wanted.method
+    candidates = evidence.scaled if wanted.calibrated else evidence.unscaled
+    candidates = list(evidence.records) if either else candidates
+    for field, value in names.items():
+        valid = sorted({getattr(candidate.unscaled, field) for candidate in candidates})
         if value is not None and value not in valid:
             raise unknown(f"finished {field}", value, valid)
-        candidates = [c for c in candidates if value in (None, getattr(c, field))]
-    choice = recommend(evidence, among=candidates).choice
-    # The default is the first seed. Picking the best one would overstate its test metrics.
-    trials = {
-        t.id.seed: t for t in evidence.records[choice.scaled if calibrated else choice].trials
-    }
-    if seed is not None and seed not in trials:
-        raise unknown("finished seed", str(seed), map(str, trials))
-    return trials[min(trials) if seed is None else seed]
+        candidates = [c for c in candidates if value in (None, getattr(c.unscaled, field))]
+    found = recommend(evidence, priority, margin, among=candidates)
+    if found.fault and not wanted.method:
+        raise InputError(
+            f"{which_model(found)} To export it all the same, pass --method {found.choice.method}."
+        )
+    # The default is the first seed and fold. Picking the best would overstate its test metrics.
+    folds = _picked("seed", evidence.records[found.choice].seeds, wanted.seed)
+    if wanted.fold is not None and not evidence.run.index.folds:
+        raise InputError("This run has no folds. Leave out --fold.")
+    return _picked("fold", {trial.id.fold: trial for trial in folds}, wanted.fold)
+
+
+def _picked(kind: str, options: Mapping[int, Option], number: int | None) -> Option:
+    if number is not None and number not in options:
+        raise unknown(f"finished {kind}", str(number), map(str, options))
+    return options[min(options) if number is None else number]
 
 
 def export_trial(
     run: RunFolder,
     trial: TrialResult,
+    threshold: Threshold,
     store_with: StoreWith,
     out: Path,
     promises: Promises,
@@ -76,15 +104,16 @@ def export_trial(
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} already exists. Pass a new or empty --out.")
     predicted = Predicted.read(run, trial)
-    probabilities, labels = predicted.in_split("calibration")
-    confidence, correct = top_class(probabilities, labels)
-    cutoffs = conformal_cutoffs(probabilities, labels, promises.coverage, promises.per_class)
+    known = predicted.in_split("calibration")
+    confidence, correct = known.confidence(threshold), known.hits(threshold)
+    cutoffs = conformal_cutoffs(*known, promises.coverage, promises.per_class)
     description = Description(
         decoder=run.index.decoder,
         task=trial.id.task,
         classes=predicted.classes,
         fit=trial.fit,
         temperature=trial.details["temperature"],
+        threshold=list(threshold) if isinstance(threshold, Sequence) else threshold,
         conformal_cutoffs=cutoffs.tolist(),
         referral_threshold=referral_threshold(confidence, correct, promises.target_error),
         **vars(promises),

@@ -1,6 +1,7 @@
 """The decoded data of a sweep: the main set, and any external test sets."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pandas as pd
 from uqsweep.data.dataset import Dataset
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.config.settings import data_name
+from uqsweep.orchestrator.planning.subgroups import PREFIX, subgroup_values
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,17 @@ class Inputs:
         """Every data set, by its name in the `test_set` column of the results."""
         return {"test": self.dataset, **self.externals}
 
-    def groups(self) -> pd.DataFrame:
-        """Each image's group, which the bootstrap resamples as a whole, and its pixels' hash."""
-        return pd.concat(
+    def groups(self, subgroups: Sequence[str] = ()) -> pd.DataFrame:
+        """Each image's group, which the bootstrap resamples as a whole, and its pixels' hash.
+
+        The main data's images also get their values of these subgroup columns.
+        """
+        main, *others = (
             dataset.table[["image", "group", "content"]].assign(test_set=name)
             for name, dataset in self.by_test_set.items()
         )
+        values = {PREFIX + name: subgroup_values(self.dataset, name) for name in subgroups}
+        return pd.concat([main.assign(**values), *others])
 
     def export(self, folder: Path) -> None:
         """Write the decoded data to a folder, for a cluster."""

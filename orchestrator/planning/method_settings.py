@@ -37,7 +37,7 @@ class SettingSources:
 
     def tuned(self, task: Task, arch: str, name: str) -> dict[str, Any]:
         """What a search chose for a method, less the settings that the user has fixed."""
-        chosen = self.settings.tuned.get(task.model, {}).get(arch, {}).get(name, {})
+        chosen = self.settings.tuned.get(task.tuning, {}).get(arch, {}).get(name, {})
         return {key: value for key, value in chosen.items() if key not in self._fixed(name)}
 
     def search_ranges(self, name: str, arch: str) -> dict[str, SearchRange]:

@@ -101,8 +101,8 @@ class Planner:
         if len(cells) * self.settings.seeds > MAX_TRIALS:
             raise InputError(f"That is over {MAX_TRIALS:,} trials, the limit. Ask for fewer.")
         # Corruptions multiply the cost of predicting, so only the first task meets them.
-        corrupted = tasks[0] if self.settings.shift else None
-        test_sets = {task: dict(self._test_sets(task, task == corrupted)) for task in tasks}
+        corrupted = tasks[0].name if self.settings.shift else None
+        test_sets = {task: dict(self._test_sets(task, task.name == corrupted)) for task in tasks}
         return [
             trial
             for seed in range(self.settings.seeds)
@@ -132,7 +132,7 @@ class Planner:
         own_seed = fit_seed(seed, member, name)
         whole = self.images(task, task.classes, ("train",))[1]
         train = whole if rows is None else whole.subset(rows)
-        identity = (task.model, arch, repr(overrides), own_seed, train.key)
+        identity = (task.tuning, arch, repr(overrides), own_seed, train.key)
         if identity not in self._fits:
             method = self.sources.method(name, arch, overrides, task)
             places = [
@@ -158,7 +158,7 @@ class Planner:
                 seed=own_seed,
                 parents=parents,
                 projection=projection,
-                label=f"{name}{which} ({task.model}, {arch}, seed {seed})",
+                label=f"{name}{which} ({task.tuning}, {arch}, seed {seed})",
                 instance=method,
                 classical=method.classical,
             )
@@ -166,9 +166,9 @@ class Planner:
 
     def images(self, task: Task, classes: tuple[str, ...], splits: tuple[str, ...]) -> Selection:
         """The images of some classes in some splits, labelled for a task."""
-        identity = (task.classes, classes, splits)
+        identity = (task.fold, task.classes, classes, splits)
         if identity not in self._sets:
-            self._sets[identity] = _selected(self.dataset, task, classes, splits)
+            self._sets[identity] = _selected(self.dataset.folds[task.fold], task, classes, splits)
         return self._sets[identity]
 
     def ancestry(self, name: str, arch: str, path: tuple[str, ...] = ()) -> list[str]:
@@ -198,7 +198,8 @@ class Planner:
         held_out = [self.images(task, classes, HELD_OUT) for classes in (task.classes, task.unseen)]
         if lacking := set(HELD_OUT) - set(held_out[0][0]["split"]):
             raise InputError(
-                f"The given split has no {min(lacking)} image of {' or '.join(task.classes)}. Add "
+                f"{f'Fold {task.fold}' if task.fold else 'The given split'} has no "
+                f"{min(lacking)} image of {' or '.join(task.classes)}. Add "
                 "some, or choose other classes with --binary."
             )
         yield "test", [selection for selection in held_out if len(selection[0])]
@@ -237,7 +238,7 @@ class Planner:
         }
         for test_set, selection in test_sets.items():
             yield Trial(
-                id=TrialId(task.name, name, variant or "base", arch, seed, test_set),
+                id=TrialId(task.name, name, variant or "base", arch, seed, test_set, task.fold),
                 task=task,
                 fit=fit,
                 predictions=predictions[test_set],
@@ -258,7 +259,7 @@ class Planner:
             yield dict(zip(varied, values, strict=True))
 
     def _problem(self, task: Task, arch: str) -> ModelSpec:
-        if (identity := (task.classes, arch)) not in self._problems:
+        if (identity := (task.fold, task.classes, arch)) not in self._problems:
             # Only training images decide whether a model sees colour.
             channels = int(self.images(task, task.classes, ("train",))[0]["channels"].max())
             problem = ModelSpec(arch, len(task.classes), channels, self.settings.image_size)

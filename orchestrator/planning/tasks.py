@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from uqsweep.data.errors import InputError, unknown
 from uqsweep.data.reading.labels import sickness
-from uqsweep.orchestrator.config.settings import TASKS
+from uqsweep.orchestrator.config.settings import IN_FOLD, TASKS
 
 
 @dataclass(frozen=True)
@@ -17,11 +17,20 @@ class Task:
     name: str
     classes: tuple[str, ...]  # the model's outputs; in a binary model the second is positive
     unseen: tuple[str, ...] = ()
+    fold: int = 0  # from 1 in a run with folds, where each has its own fits
 
     @property
     def model(self) -> str:
         """The task whose fits this one uses."""
         return "binary" if self.name == "ood" else self.name
+
+    @property
+    def tuning(self) -> str:
+        """The name that its searches go by.
+
+        Each fold has its own, because one fold's validation images are others' test images.
+        """
+        return f"{self.model}{IN_FOLD}{self.fold}" if self.fold else self.model
 
     def __str__(self) -> str:
         if self.name == "binary":

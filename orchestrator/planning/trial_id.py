@@ -32,6 +32,7 @@ class TrialId(NamedTuple):
     arch: str
     seed: int
     test_set: str
+    fold: int = 0  # from 1 in a run with folds
 
     @property
     def identifying(self) -> list[str | int]:
@@ -57,4 +58,5 @@ class TrialId(NamedTuple):
     def __str__(self) -> str:
         extras = [x for x in (self.variant, self.test_set) if x not in ("base", "test")]
         details = ", ".join([self.task, self.arch, *extras, f"seed {self.seed}"])
+        details += f", fold {self.fold}" if self.fold else ""
         return f"{self.method} ({details})"

@@ -1,85 +1,143 @@
-"""The report's opening: when is deep learning worth it, when Bayesian, and which method?"""
+"""The report's first screen, which the terminal prints too."""
 
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from pydantic import BaseModel
 
-from uqsweep.orchestrator.comparison.aggregation import (
-    FINE_TUNED,
-    FROZEN,
-    NO_NETWORK,
-    SCRATCH,
-    approach,
-)
-from uqsweep.orchestrator.comparison.evidence import HIGHER_IS_BETTER, Candidate, Evidence
-from uqsweep.orchestrator.comparison.recommendation import METRIC_NAMES, interval_text, recommend
-from uqsweep.orchestrator.comparison.statistics import LEVEL, holm
-from uqsweep.orchestrator.scoring.uncertainty import REFERRED
+from uqsweep.data.audit.shortcuts import LARGEST_CLASS, Floor
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.comparison.recommendation import Recommendation
+from uqsweep.orchestrator.report.advice import doubts, export_command, which_model
+from uqsweep.orchestrator.report.clinical import count_text, mean_confusion
+from uqsweep.orchestrator.report.subgroups import Subgroup
+from uqsweep.orchestrator.storage.run_folder import RunFolder
 
-Question = tuple[str, Candidate, Candidate, str]  # the question's text, challenger, rival, metric
-_APPROACH_QUESTIONS = (
-    ("Is deep learning worth it?", (SCRATCH, FROZEN, FINE_TUNED), (NO_NETWORK,)),
-    ("Do pretrained weights beat training from scratch?", (FROZEN, FINE_TUNED), (SCRATCH,)),
-    ("Does fine-tuning beat a frozen backbone?", (FINE_TUNED,), (FROZEN,)),
-)
+ANSWER_FILE = "answer.json"
+RUN = "RUN"  # stands for the run folder in a command, since the report must hold no path
 
 
-def answers(by_task: Mapping[str, Evidence]) -> Iterator[tuple[str, str]]:
-    """The questions that this run can answer, each with its answer in words."""
-    if main := by_task.get("multiclass") or by_task.get("binary"):
-        recommendation = recommend(main)
-        yield "Which method?", str(recommendation)
-        yield from _verdicts(main, list(_questions(main)))
-        kept = main.records[recommendation.choice].means["accuracy_after_referral"]
+class Answer(BaseModel):
+    """The content of `answer.json`: what to use, what to distrust, and what to run next."""
+
+    replies: dict[str, str] = {}  # by question
+    distrust: list[str] = []
+    command: str = ""
+    about_command: str = ""
+
+    def command_for(self, run: str) -> str:
+        """The next command, with the run folder's path in it."""
+        return self.command.replace(RUN, shlex.quote(run), 1)
+
+
+def answer(
+    run: RunFolder,
+    found: Recommendation | None,
+    externals: Sequence[Evidence] = (),
+    subgroups: Sequence[Subgroup] = (),
+) -> Answer:
+    """The answer for the default recommendation, or only the warnings if there is none yet."""
+    audit = run.audit()
+    distrust = [*_unfinished(run), *(audit.warnings() if audit else [])]
+    if found is None:
+        return Answer(distrust=distrust)
+    evidence = found.evidence
+    replies = {
+        "Which model?": which_model(found),
+        "How good is it?": " ".join(_how_good(found, externals)),
+        "What does it miss?": " ".join(_misses(found, subgroups)),
+    }
+    if floors := audit.floors.get(evidence.task) if audit else None:
+        replies["How far above the shortcut floor?"] = _above_floor(found, floors)
+    result = Answer(replies=replies, distrust=[*doubts(found), *distrust])
+    if found.fault:
+        result.command = "orchestrate methods"
+        result.about_command = "It lists the methods and backbones to try."
+        return result
+    record = evidence.records[found.choice]
+    result.command = f"orchestrate export {RUN} --out model"
+    if record.embeds_training_data:
+        result.command = export_command(found, RUN)
+    which = ["the first seed"] * (len(record.seeds) > 1) + ["fold 1"] * bool(record.first.id.fold)
+    if which:
+        result.about_command = (
+            f"It exports the model of {' and '.join(which)}, and prints that one's own figures."
+        )
+    return result
+
+
+def _how_good(found: Recommendation, externals: Sequence[Evidence]) -> Iterator[str]:
+    evidence, choice = found.evidence, found.choice
+    folds, seeds = len(evidence.paired), len(evidence.records[choice].seeds)
+    yield (
+        f"On {len(evidence.images('test')):,} test images"
+        + (f" in {folds} folds" if folds > 1 else "")
+        + (f", as a mean of {seeds} seeds" if seeds > 1 else "")
+        + ", its balanced accuracy (the mean share of each class that it finds) is "
+        + f"{evidence.interval(choice, 'balanced_accuracy'):.2f}"
+        + (f" and its AUROC {evidence.interval(choice, 'auroc'):.2f}" * evidence.has("auroc"))
+        + ". Brackets are 95% intervals."
+    )
+    for external in externals:
+        if choice in external.records and external.has("balanced_accuracy"):
+            score = external.interval(choice, "balanced_accuracy")
+            yield f"On {external.test_set} its balanced accuracy is {score:.2f}."
+
+
+def _misses(found: Recommendation, subgroups: Sequence[Subgroup]) -> Iterator[str]:
+    evidence, classes = found.evidence, found.evidence.classes
+    seeds, sample = evidence.outcomes(found.choice), evidence.sample("test")
+    counts = mean_confusion(seeds)
+    totals = counts.sum(1)
+    weakest = min(sample.present, key=lambda label: counts[label, label] / totals[label])
+    # With two classes, the positive one comes first whichever is weaker.
+    for label in sample.present[::-1] if len(classes) == 2 else [weakest]:
+        errors = np.where(np.arange(len(classes)) == label, 0, counts[label])
+        rest = [seed.against_rest(label) for seed in seeds]
+        rate = "specificity" if (evidence.task, label) == ("binary", 0) else "sensitivity"
         yield (
-            "Does it know when it is unsure?",
-            f"Referring its least confident {REFERRED:.0%} of images to a person leaves an "
-            f"accuracy of {kept:.3f} on the rest.",
+            f"Of {totals[label]:,.0f} {classes[label]} images it gets "
+            f"{count_text(errors.sum())} wrong"
+            + (
+                f", most often as {classes[errors.argmax()]}"
+                * int(len(classes) > 2 and errors.any())
+            )
+            + f": {rate} {sample.against_rest(label).interval('sensitivity', rest):.2f}"
+            + (", the lowest of any class." if len(classes) > 2 else ".")
         )
-    if (ood := by_task.get("ood")) and ood.has("ood_auroc") and ood.has("ood_auroc", "validation"):
-        leader = ood.ranked("ood_auroc", ood.unscaled)[0]
-        _, low, _ = ood.interval(leader, "ood_auroc")
-        lead = "Not reliably" if low < 0.8 else "Mostly"
+    if evidence.task == "binary" and not np.isnan((ppv := sample.interval("ppv", seeds)).value):
         yield (
-            "Are unseen classes noticed?",
-            f"{lead}. The best on validation images, {leader}, tells them from known classes with "
-            f"an AUROC of {interval_text(ood, leader, 'ood_auroc')}, where 0.5 is chance.",
+            f"Where {totals[1] / totals.sum():.1%} of images are {classes[1]}, as here, "
+            f"{ppv:.2f} of its alarms are right."
         )
+    overall = evidence.value(found.choice, "balanced_accuracy")
+    judged = (s for s in subgroups if not s.caveat)
+    lowest = min(judged, key=lambda s: s.interval("balanced_accuracy").value, default=None)
+    if lowest and (score := lowest.interval("balanced_accuracy")).high < overall:
+        yield f"Where {lowest.column} is {lowest.value}, balanced accuracy falls to {score:.2f}."
 
 
-def _questions(evidence: Evidence) -> Iterator[Question]:
-    ranked = evidence.ranked("accuracy", evidence.unscaled)
-    for question, *sides in _APPROACH_QUESTIONS:
-        challenger, rival = (
-            next((c for c in ranked if approach(c.arch) in s), None) for s in sides
-        )
-        if challenger and rival:
-            yield question, challenger, rival, "accuracy"
-    averaging = [
-        candidate
-        for candidate, record in evidence.records.items()
-        if record.detail("draws") > 1 and not record.detail("classical")
-    ]
-    if averaging:
-        challenger = evidence.ranked("nll", averaging)[0]
-        plain = [c for c in evidence.records if (c.method, c.arch) == ("sgd", challenger.arch)]
-        if scaled := [c for c in plain if c.is_scaled]:
-            question = "Does a Bayesian method or ensemble beat temperature scaling?"
-            yield question, challenger, evidence.ranked("nll", scaled)[0], "nll"
+def _above_floor(found: Recommendation, floors: Sequence[Floor]) -> str:
+    metric, name = "balanced_accuracy", "a balanced accuracy"
+    scores = {floor.cue: floor.thresholded for floor in floors if floor.thresholded is not None}
+    if not scores:  # an audit of format 2 or earlier has no floors at the default threshold
+        metric, name = "accuracy", "an accuracy"
+        scores = {floor.cue: floor.accuracy for floor in floors}
+    cue = max(scores, key=scores.__getitem__)
+    ours, floor = found.evidence.interval(found.choice, metric), scores[cue]
+    source = "Guessing" if cue == LARGEST_CLASS else f"A model that sees {cue}"
+    facts = f"{source} reaches {name} of {floor:.2f}, against this one's {ours:.2f}."
+    if ours.low > floor:
+        return f"{100 * (ours.value - floor):.0f} points. {facts}"
+    return f"Not shown to be above it. {facts}" + (
+        "" if cue == LARGEST_CLASS else " It may be recognising where an image came from."
+    )
 
 
-def _verdicts(evidence: Evidence, questions: list[Question]) -> Iterator[tuple[str, str]]:
-    gaps = [evidence.difference(a, b, metric) for _, a, b, metric in questions]
-    adjusted = holm(np.array([gap.p_value for gap in gaps]))
-    for (words, challenger, rival, metric), gap, p in zip(questions, gaps, adjusted, strict=True):
-        ahead = gap.value * HIGHER_IS_BETTER[metric] > 0
-        verdict = "It is a tie on this evidence" if p > LEVEL else "Yes" if ahead else "No"
-        ours, theirs = (evidence.estimate(c, metric).value for c in (challenger, rival))
-        cost = evidence.records[challenger].seconds / max(evidence.records[rival].seconds, 1e-3)
-        yield (
-            words,
-            f"{verdict}. Test {METRIC_NAMES[metric]} is {ours:.3f} for {challenger} and "
-            f"{theirs:.3f} for {rival}, a difference of {gap.value:+.3f} ± {gap.half_width:.3f}, "
-            f"for {cost:,.{int(cost < 10)}f} times the compute. Each led its kind on validation "
-            "images.",
-        )
+def _unfinished(run: RunFolder) -> Iterator[str]:
+    if not run.index.complete:
+        yield "The sweep has not finished, so methods are missing."
+    # Each trial has a scaled twin that shares its fate.
+    if failed := sum(trial.status != "ok" for trial in run.index.trials.values()) // 2:
+        yield f"{failed:,} trials failed or were skipped; the report's last section has the causes."

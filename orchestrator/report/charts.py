@@ -16,10 +16,12 @@ from matplotlib.figure import Figure
 from uqsweep.data.audit.shortcuts import Floor
 from uqsweep.data.decoding.corruptions import STRENGTHS
 from uqsweep.orchestrator.comparison.aggregation import PIXELS, at_usual_threshold
-from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence
-from uqsweep.orchestrator.comparison.recommendation import recommend
+from uqsweep.orchestrator.comparison.candidates import Candidate
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.comparison.measures import MEASURES, Outcome
+from uqsweep.orchestrator.comparison.recommendation import Recommendation
+from uqsweep.orchestrator.report.clinical import MOST_CLASSES, shown_classes
 from uqsweep.orchestrator.scoring import metrics
-from uqsweep.orchestrator.scoring.predicted import Scored
 
 # Okabe and Ito's colours, which stay distinct to colour-blind readers.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -34,7 +36,7 @@ STYLE: Any = {
     "text.parse_math": False,  # a class name may hold dollar signs
 }
 _WIDTH = 10  # inches
-_MOST_BARS, _MOST_LABELLED_CLASSES = 40, 12  # more would be too small to read
+_MOST_BARS, _MOST_SEEDS = 40, 10  # more would be too small to read
 
 
 @dataclass(frozen=True)
@@ -57,35 +59,44 @@ class Chart:
         return cls(name, caption, png.getvalue(), pdf.getvalue())
 
 
-def featured(evidence: Evidence) -> list[Candidate]:
-    """The candidates to draw: the recommended one, the validation leaders and the baselines."""
-    if evidence.task == "ood":
-        ranked = evidence.ranked("ood_auroc", evidence.unscaled)
-        return list(dict.fromkeys([*ranked[:2], *[c for c in ranked if c.method == "sgd"][:1]]))
-    ranked = evidence.ranked("accuracy", evidence.unscaled)
-    chosen = [
-        recommend(evidence).choice,
+def unseen_charts(evidence: Evidence) -> Iterator[Chart]:
+    """The ood task's charts, of the validation leaders and a plain network."""
+    ranked = evidence.ranked("ood_auroc", evidence.unscaled)
+    featured = [*ranked[:2], *[c for c in ranked if c.method == "sgd"][:1]]
+    shown = {c: Outcome.joined(evidence.outcomes(c, "test", True)) for c in featured}
+    yield Chart.of("ood-entropy", "Predictive entropy on test images.", _entropies(shown))
+
+
+def clinical_charts(found: Recommendation) -> Iterator[Chart]:
+    """The recommended model's ROC and precision-recall curves."""
+    caption = (
+        f"ROC and precision-recall curves of {found.choice.unscaled} on test images, one line a "
+        "seed. A dot marks the default threshold."
+    )
+    yield Chart.of(f"{found.evidence.task}-curves", caption, _curves(found))
+
+
+def task_charts(
+    found: Recommendation, floors: list[Floor], results: pd.DataFrame
+) -> Iterator[Chart]:
+    """One task's charts. `floors` are scores reached without a model, drawn for reference."""
+    evidence = found.evidence
+    ranked = evidence.ranked("balanced_accuracy", evidence.scaled)
+    featured = [
+        found.choice,
         ranked[0],
         evidence.ranked("nll", evidence.unscaled)[0],
-        *[c for c in ranked if c.method == "sgd"][:1],
-        *[c for c in ranked if c.arch == PIXELS][:1],
+        *[c.unscaled for c in ranked if c.method == "sgd"][:1],
+        *[c.unscaled for c in ranked if c.arch == PIXELS][:1],
     ]
-    return list(dict.fromkeys(chosen))
-
-
-def task_charts(evidence: Evidence, floors: list[Floor], results: pd.DataFrame) -> Iterator[Chart]:
-    """One task's charts. `floors` are accuracies reached without a model, drawn for reference."""
-    shown = {candidate: evidence.pooled(candidate) for candidate in featured(evidence)}
-    if evidence.task == "ood":
-        yield Chart.of("ood-entropy", "Predictive entropy on test images.", _entropies(shown))
-        return
+    shown = {candidate: Outcome.joined(evidence.outcomes(candidate)) for candidate in featured}
     charts = {
         "ranking": (
-            "Test accuracy with 95% intervals, in the order of validation accuracy.",
+            "Test balanced accuracy with 95% intervals, in the order of the validation images.",
             _ranking(evidence, floors),
         ),
         "cost": (
-            "Quality against compute. The line joins the methods that nothing cheaper beats.",
+            "Quality against time. The line joins the methods that nothing quicker beats.",
             _cost(evidence),
         ),
         "reliability": (
@@ -94,8 +105,9 @@ def task_charts(evidence: Evidence, floors: list[Floor], results: pd.DataFrame) 
         ),
         "risk": ("The error rate left when the least confident images are referred.", _risk(shown)),
         "confusion": (
-            "True classes in rows, predictions in columns, as a share of the row.",
-            _confusion(dict(list(shown.items())[:3]), evidence.classes, evidence.threshold),
+            "True classes in rows, and predictions at the default threshold in columns, as a share "
+            "of the row.",
+            _confusion(dict(list(shown.items())[:3]), evidence.classes),
         ),
     }
     rows = at_usual_threshold(results[results["task"] == evidence.task])
@@ -128,31 +140,32 @@ def _kinds(
 
 
 def _ranking(evidence: Evidence, floors: list[Floor]) -> Figure:
-    ranked = evidence.ranked("accuracy", evidence.unscaled)
+    ranked = evidence.ranked("balanced_accuracy", evidence.scaled)
     if len(ranked) > _MOST_BARS:  # keep only each method's best network, and its pixels entry
         best = {(c.method, c.arch == PIXELS): c for c in reversed(ranked)}
         ranked = [c for c in ranked if c in best.values()][:_MOST_BARS]
     figure, (axes,) = _grid(1, 1, 1.4 + 0.17 * len(ranked))
-    value, low, high = np.array([evidence.interval(c, "accuracy") for c in ranked]).T
+    value, low, high = np.array([evidence.interval(c, "balanced_accuracy") for c in ranked]).T
     place = np.arange(len(ranked))
     for name, colour, of_kind in _kinds(evidence, ranked):
         axes.hlines(place[of_kind], low[of_kind], high[of_kind], colour)
         axes.plot(value[of_kind], place[of_kind], "o", color=colour, markersize=4, label=name)
     for floor, dashes in zip(floors, (":", "--", "-.", (0, (8, 3))), strict=False):
-        axes.axvline(floor.accuracy, color="0.45", linestyle=dashes, linewidth=1, label=floor.cue)
-    axes.set_yticks(place, map(str, ranked), fontsize=8)
-    axes.set(xlabel="test accuracy", ylim=(len(ranked) - 0.4, -0.6))
+        if floor.thresholded is not None:
+            axes.axvline(floor.thresholded, color="0.45", ls=dashes, linewidth=1, label=floor.cue)
+    axes.set_yticks(place, [str(c.unscaled) for c in ranked], fontsize=8)
+    axes.set(xlabel="test balanced accuracy", ylim=(len(ranked) - 0.4, -0.6))
     figure.legend(loc="outside right upper")
     return figure
 
 
 def _cost(evidence: Evidence) -> Figure:
     figure, panels = _grid(1, 2, 3.6)
-    candidates = sorted(evidence.unscaled, key=lambda c: evidence.records[c].seconds)
+    candidates = sorted(evidence.scaled, key=lambda c: evidence.records[c].seconds)
     seconds = np.array([evidence.records[c].seconds for c in candidates])
     several_networks = len({c.arch for c in candidates} - {PIXELS}) > 1
-    for axes, metric, sign in zip(panels, ("accuracy", "nll"), (1, -1), strict=True):
-        values = np.array([evidence.estimate(c, metric).value for c in candidates])
+    for axes, metric, sign in zip(panels, ("balanced_accuracy", "nll"), (1, -1), strict=True):
+        values = np.array([evidence.value(c, metric) for c in candidates])
         for name, colour, of_kind in _kinds(evidence, candidates):
             axes.plot(
                 seconds[of_kind], values[of_kind], "o", color=colour, markersize=4, label=name
@@ -160,7 +173,7 @@ def _cost(evidence: Evidence) -> Figure:
         front = pareto_front(sign * values)
         axes.step(seconds[front], values[front], where="post", color="0.5", linewidth=1, zorder=0)
         names = [
-            str(candidates[i])
+            str(candidates[i].unscaled)
             if several_networks or candidates[i].arch == PIXELS
             else candidates[i].method
             for i in front
@@ -172,7 +185,7 @@ def _cost(evidence: Evidence) -> Figure:
             wrap=True,
         )
         axes.set(xscale="log", xlabel="seconds to train and predict")
-        axes.set_ylabel("test accuracy" if sign > 0 else "test NLL")
+        axes.set_ylabel(f"test {MEASURES[metric].name}, with a temperature")
         if sign < 0:
             axes.set_yscale("log")
         for axis in (axes.xaxis, axes.yaxis)[: 1 + (sign < 0)]:
@@ -190,9 +203,37 @@ def pareto_front(quality: np.ndarray) -> np.ndarray:
     return np.flatnonzero(quality > np.maximum.accumulate(np.r_[-math.inf, quality[:-1]]))
 
 
-def _reliability(shown: dict[Candidate, Scored]) -> Figure:
+def _curves(found: Recommendation) -> Figure:
+    figure, (roc, recall) = _grid(1, 2, 4.2)
+    evidence, seeds = found.evidence, found.evidence.outcomes(found.choice)
+    for number, label in enumerate(shown_classes(evidence.sample("test"), seeds)):
+        colour, dashes = _COLOURS[number % len(_COLOURS)], "--" if number >= len(_COLOURS) else "-"
+        line: Any = {"color": colour, "linestyle": dashes, "linewidth": 1, "alpha": 0.8}
+        for place, seed in enumerate(own.against_rest(label) for own in seeds[:_MOST_SEEDS]):
+            whole = metrics.curve(seed.probabilities[:, 1], seed.labels == 1)
+            alarms, hits = np.r_[0, whole.false_positive_rate[0]], np.r_[0, whole.sensitivity[0]]
+            roc.plot(alarms, hits, label=None if place else f" {evidence.classes[label]}", **line)
+            recall.step(hits, np.r_[whole.precision[0, 0], whole.precision[0]], **line)
+            if seed.decisions.any():
+                at = metrics.curve(seed.decisions.astype(float), seed.labels == 1)
+                dot: Any = {"marker": "o", "color": colour, "markersize": 4}
+                roc.plot(at.false_positive_rate[0, 0], at.sensitivity[0, 0], **dot)
+                recall.plot(at.sensitivity[0, 0], at.precision[0, 0], **dot)
+    roc.plot([0, 1], [0, 1], color="0.7", linewidth=1)
+    limits = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
+    roc.set(xlabel="false alarms: 1 - specificity", ylabel="sensitivity", **limits)
+    recall.set(xlabel="recall: sensitivity", ylabel="precision: PPV", **limits)
+    roc.legend(loc="lower right")
+    return figure
+
+
+def _title(candidate: Candidate) -> str:
+    return str(candidate).replace(" on ", "\non ")
+
+
+def _reliability(shown: dict[Candidate, Outcome]) -> Figure:
     figure, panels = _grid(1, len(shown), 2.7, sharey=True)
-    for axes, colour, (candidate, (probabilities, labels)) in zip(
+    for axes, colour, (candidate, (probabilities, labels, *_)) in zip(
         panels, _COLOURS, shown.items(), strict=False
     ):
         confidence, correct = metrics.top_class(probabilities, labels)
@@ -204,7 +245,7 @@ def _reliability(shown: dict[Candidate, Scored]) -> Figure:
             bins["x"].mean(), bins["y"].mean(), 4 + 300 * bins.size() / len(labels), colour
         )
         axes.set(
-            title=str(candidate),
+            title=_title(candidate),
             xlabel="confidence",
             aspect="equal",
             xlim=(0, 1.08),
@@ -214,10 +255,10 @@ def _reliability(shown: dict[Candidate, Scored]) -> Figure:
     return figure
 
 
-def _risk(shown: dict[Candidate, Scored]) -> Figure:
+def _risk(shown: dict[Candidate, Outcome]) -> Figure:
     figure, (axes,) = _grid(1, 1, 3)
     for candidate, scored in shown.items():
-        risk = metrics.risk_curve(*metrics.top_class(*scored))
+        risk = metrics.risk_curve(*metrics.top_class(scored.probabilities, scored.labels))
         coverage = np.arange(1, len(risk) + 1) / len(risk)
         steady = coverage >= 0.05  # with fewer images, a single error dominates the curve
         axes.plot(coverage[steady], risk[steady], label=str(candidate))
@@ -226,17 +267,15 @@ def _risk(shown: dict[Candidate, Scored]) -> Figure:
     return figure
 
 
-def _confusion(
-    shown: dict[Candidate, Scored], classes: list[str], threshold: float | None
-) -> Figure:
+def _confusion(shown: dict[Candidate, Outcome], classes: list[str]) -> Figure:
     figure, panels = _grid(1, len(shown), 3.4, sharey=True)
     names = [name if len(name) <= 18 else f"{name[:17]}…" for name in classes]
     for axes, (candidate, scored) in zip(panels, shown.items(), strict=True):
-        counts = scored.confusion(threshold)
+        counts = scored.confusion
         shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        axes.set_title(str(candidate))
-        if len(classes) <= _MOST_LABELLED_CLASSES:
+        axes.set_title(_title(candidate))
+        if len(classes) <= MOST_CLASSES:
             axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
             axes.set_yticks(range(len(names)), names)
             for row, column in np.argwhere(counts):
@@ -248,10 +287,10 @@ def _confusion(
     return figure
 
 
-def _entropies(shown: dict[Candidate, Scored]) -> Figure:
+def _entropies(shown: dict[Candidate, Outcome]) -> Figure:
     figure, panels = _grid(1, len(shown), 2.8, sharey=True)
     edges = np.linspace(0, math.log(2) + 1e-9, 21)
-    for axes, (candidate, (probabilities, labels)) in zip(panels, shown.items(), strict=True):
+    for axes, (candidate, (probabilities, labels, *_)) in zip(panels, shown.items(), strict=True):
         for name, chosen in (("known classes", labels >= 0), ("unseen classes", labels < 0)):
             counts = np.histogram(metrics.entropy(probabilities[chosen]), edges)[0]
             axes.stairs(counts / chosen.sum(), edges, fill=True, alpha=0.55, label=name)

@@ -3,84 +3,107 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 
+import numpy as np
 import pandas as pd
 
 from uqsweep.data.audit.shortcuts import Floor
 from uqsweep.orchestrator.comparison.aggregation import APPROACHES, approach
-from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence
-from uqsweep.orchestrator.comparison.recommendation import METRIC_NAMES, interval_text
+from uqsweep.orchestrator.comparison.candidates import Candidate
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.comparison.measures import MEASURES, Outcome
 from uqsweep.orchestrator.report.tables import Table, name_cells, with_floors
 from uqsweep.orchestrator.scoring import metrics
 from uqsweep.orchestrator.scoring.calibration import least_calibration_images
-from uqsweep.orchestrator.scoring.decisions import BINARY_THRESHOLD, decide
+from uqsweep.orchestrator.scoring.decisions import plain_threshold
+from uqsweep.orchestrator.scoring.predicted import Scored
 from uqsweep.orchestrator.scoring.uncertainty import CONFIDENT, COVERAGE, REFERRED, confident_misses
 
 Column = Callable[[Candidate], str]
 _VERDICTS = (
     "Brackets are 95% intervals. The leader was chosen on validation images; the others are "
-    "compared with it on test images, with Holm's correction. Tied means not told apart."
+    "compared with it on test images, with Holm's correction. Two methods that are not shown to "
+    "differ may still be far apart: see their intervals."
 )
+_AS_EXPORTED = "Each method has its temperature and the default threshold, as when it is exported."
 
 
-def accuracy_table(evidence: Evidence, floors: list[Floor]) -> Table:
-    """Each candidate's test accuracy, verdict against the leader and costs, above the floors."""
-    verdicts = evidence.verdicts("accuracy", evidence.unscaled)
-    columns: dict[str, Column] = {
-        "accuracy": lambda c: interval_text(evidence, c, "accuracy"),
-        "against the leader": verdicts.__getitem__,
-        "on validation": lambda c: f"{evidence.estimate(c, 'accuracy', 'validation').value:.3f}",
+def balanced_table(evidence: Evidence, floors: list[Floor]) -> Table:
+    """Each candidate's balanced accuracy as exported, with its verdict and costs."""
+    metric = "balanced_accuracy"
+    verdicts = evidence.verdicts(metric, evidence.scaled)
+    columns = _ranking_columns(evidence, metric, verdicts)
+    if evidence.task == "binary":
+        columns |= _interval_columns(evidence, "sensitivity", "specificity", "auroc")
+    columns |= {
+        "work": lambda c: _text(evidence.records[c].work, 2),
         "train seconds": lambda c: f"{evidence.records[c].detail('fit_seconds'):.1f}",
         "ms an image": lambda c: f"{evidence.records[c].predict_ms:.3f}",
     }
-    cells = with_floors(_cells(evidence, list(verdicts), columns), floors)
-    title = "Accuracy" + (f" at threshold {evidence.threshold}" if evidence.threshold else "")
-    return Table(f"{evidence.task}-accuracy", title, cells, _VERDICTS)
+    cells = _cells(evidence, list(verdicts), columns, as_exported=True)
+    known = [
+        floor.model_copy(update={"balanced_accuracy": floor.thresholded})
+        for floor in floors
+        if floor.thresholded is not None
+    ]
+    note = f"{_AS_EXPORTED} {_VERDICTS} Work is counted, in epochs times millions of weights."
+    return Table(f"{evidence.task}-balanced", "Balanced accuracy", with_floors(cells, known), note)
+
+
+def accuracy_table(evidence: Evidence, floors: list[Floor]) -> Table:
+    """Each candidate's accuracy when it predicts the most probable class, above the floors."""
+    verdicts = evidence.verdicts("accuracy", evidence.unscaled)
+    cells = _cells(evidence, list(verdicts), _ranking_columns(evidence, "accuracy", verdicts))
+    threshold = plain_threshold(evidence.task)
+    title = "Accuracy " + (f"at threshold {threshold}" if threshold else "of the likeliest class")
+    return Table(f"{evidence.task}-accuracy", title, with_floors(cells, floors), _VERDICTS)
 
 
 def approach_tables(evidence: Evidence) -> list[Table]:
     """Each architecture's best method side by side, if the run has more than one architecture."""
-    ranked = evidence.ranked("accuracy", evidence.unscaled)
+    ranked = evidence.ranked("balanced_accuracy", evidence.scaled)
     best = {candidate.arch: candidate for candidate in reversed(ranked)}
     if len(best) < 2:
         return []
-    verdicts = evidence.verdicts("accuracy", best.values())
+    verdicts = evidence.verdicts("balanced_accuracy", best.values())
     shown = sorted(verdicts, key=lambda c: APPROACHES.index(approach(c.arch)))
 
     def encoder_seconds(candidate: Candidate) -> float:
-        return evidence.records[candidate].trials[0].details.get("encoder_seconds") or 0.0
+        return evidence.records[candidate].first.details.get("encoder_seconds") or 0.0
 
     columns: dict[str, Column] = {
         "approach": lambda c: approach(c.arch),
-        "accuracy": lambda c: interval_text(evidence, c, "accuracy"),
+        **_interval_columns(evidence, "balanced_accuracy"),
         "against the leader": verdicts.__getitem__,
-        "NLL, with a temperature": lambda c: interval_text(evidence, c.scaled, "nll"),
+        **_interval_columns(evidence, "accuracy"),
+        "NLL, with a temperature": lambda c: str(evidence.interval(c, "nll")),
         "encoder seconds, once": lambda c: _text(encoder_seconds(c) or math.nan, 1),
         "other seconds, a seed": lambda c: _text(
             evidence.records[c].seconds - encoder_seconds(c), 1
         ),
     }
     note = (
-        "Each architecture's most accurate method on validation images. A frozen encoder runs "
-        f"once, for all methods, seeds and tasks. {_VERDICTS}"
+        "Each architecture's best method on validation images. Accuracy is that of the likeliest "
+        f"class. A frozen encoder runs once, for all methods, seeds and tasks. {_VERDICTS}"
     )
     title = "Side by side: " + ", ".join(dict.fromkeys(approach(c.arch) for c in shown))
-    return [Table(f"{evidence.task}-approaches", title, _cells(evidence, shown, columns), note)]
+    cells = _cells(evidence, shown, columns, as_exported=True)
+    return [Table(f"{evidence.task}-approaches", title, cells, note)]
 
 
 def calibration_table(evidence: Evidence) -> Table:
     """NLL, ECE and mean confidences, with and without temperature scaling."""
     verdicts = evidence.verdicts("nll", evidence.records)
     columns: dict[str, Column] = {
-        "NLL": lambda c: interval_text(evidence, c, "nll"),
+        **_interval_columns(evidence, "nll"),
         "against the leader": verdicts.__getitem__,
-        "ECE": lambda c: interval_text(evidence, c, "ece"),
+        **_interval_columns(evidence, "ece"),
         "ECE if perfect": _mean_column(evidence, "calibrated_ece"),
         "confidence when right": _mean_column(evidence, "confidence_correct"),
         "confidence when wrong": _mean_column(evidence, "confidence_incorrect"),
     }
     note = (
         f"{_VERDICTS} ECE is above 0 even for a perfectly calibrated model; compare it with what "
-        "one would score on this many images."
+        "one would score on this many images. Its interval allows for that, so it is lopsided."
     )
     cells = _cells(evidence, list(verdicts), columns)
     return Table(f"{evidence.task}-calibration", "Calibration", cells, note)
@@ -104,7 +127,13 @@ def uncertainty_table(evidence: Evidence) -> Table:
         f"more. Conformal sets aim to cover {COVERAGE:.0%} of each class's images."
     )
     candidates = evidence.ranked("accuracy", evidence.unscaled)
-    counts = evidence.paired.images_in("calibration")["label"].value_counts()
+    counts = (
+        evidence.images("calibration")
+        .value_counts(["label", "fold"])
+        .unstack()
+        .min(axis=1, skipna=False)
+        .fillna(0)
+    )
     least = least_calibration_images(COVERAGE)
     if few := [name for name in evidence.classes if counts.get(name, 0) < least]:
         note += f" With under {least} calibration images, these are in every set: {', '.join(few)}."
@@ -115,28 +144,28 @@ def uncertainty_table(evidence: Evidence) -> Table:
 def class_table(evidence: Evidence) -> Table:
     """Sensitivity, specificity and confident misses in each class, as means over seeds."""
     rows = []
-    for candidate in evidence.ranked("accuracy", evidence.unscaled):
-        pooled = evidence.pooled(candidate)
-        sensitivity, specificity = metrics.class_rates(pooled.confusion(evidence.threshold))
-        missed = confident_misses(pooled)
-        seeds = len(evidence.records[candidate].trials)
+    for candidate in evidence.ranked("balanced_accuracy", evidence.scaled):
+        pooled = Outcome.joined(evidence.outcomes(candidate))
+        sensitivity, specificity = metrics.class_rates(pooled.confusion)
+        missed = confident_misses(Scored(pooled.probabilities, pooled.labels))
+        seeds = len(evidence.records[candidate].seeds)
         for label, name in enumerate(evidence.classes):
             misses = missed[pooled.labels == label].sum() / seeds
             values = [_text(sensitivity[label]), _text(specificity[label]), _text(misses, 1)]
-            rows.append([*candidate, name, *values])
+            rows.append([*candidate.unscaled, name, *values])
     table = pd.DataFrame(
         rows,
         columns=[*Candidate._fields, "class", "sensitivity", "specificity", "confident misses"],
     )
     cells = name_cells(table).join(table.iloc[:, 3:])
-    return Table(f"{evidence.task}-classes", "Each class", cells)
+    return Table(f"{evidence.task}-classes", "Each class", cells, _AS_EXPORTED)
 
 
 def ood_tables(evidence: Evidence) -> Iterator[Table]:
     """How well unseen classes are detected, and which known class they are mistaken for."""
     verdicts = evidence.verdicts("ood_auroc", evidence.unscaled)
     columns: dict[str, Column] = {
-        "AUROC": lambda c: interval_text(evidence, c, "ood_auroc"),
+        "AUROC": lambda c: str(evidence.interval(c, "ood_auroc")),
         "against the leader": verdicts.__getitem__,
         "FPR at 95% TPR": _mean_column(evidence, "ood_fpr95"),
         "confidence on unseen": _mean_column(evidence, "ood_confidence"),
@@ -145,10 +174,10 @@ def ood_tables(evidence: Evidence) -> Iterator[Table]:
     yield Table("ood-detection", "Detecting unseen classes", cells, _VERDICTS)
 
     negative, positive = evidence.classes
-    names = evidence.paired.images_in("test")["label"].to_numpy(str)
+    names = evidence.images("test", True)["label"].to_numpy(str)
     # Seeds × images: 1 where the image is called positive.
     called = {
-        c: decide(evidence.pooled(c).probabilities, BINARY_THRESHOLD).reshape(-1, len(names))
+        c: np.array([seed.most_probable for seed in evidence.outcomes(c, "test", True)])
         for c in verdicts
     }
     by_class: dict[str, Column] = {
@@ -164,31 +193,54 @@ def ood_tables(evidence: Evidence) -> Iterator[Table]:
 
 def external_table(evidence: Evidence, number: int) -> Table:
     """The metrics on one external test set. `number` tells its files from the other sets'."""
-    columns: dict[str, Column] = {
-        name: lambda c, metric=metric: interval_text(evidence, c, metric)  # type: ignore[misc]
-        for metric, name in METRIC_NAMES.items()
-        if evidence.has(metric)
-    }
-    if evidence.has("ece"):
+    rates = ["sensitivity", "specificity"] * (evidence.task == "binary")
+    shown = ["balanced_accuracy", *rates, "accuracy", "auroc", "nll", "ece", "ood_auroc"]
+    columns = _interval_columns(evidence, *filter(evidence.has, shown))
+    if evidence.has("ece") and len(evidence.paired) == 1:  # folds would count each image again
         columns["ECE if perfect"] = _mean_column(evidence, "calibrated_ece")
-    note = "Brackets are 95% intervals. AUROC is for telling unknown classes from known ones."
+    note = (
+        "Brackets are 95% intervals. Accuracy is that of the likeliest class, and the other rates "
+        "are at the default threshold."
+    )
     cells = _cells(evidence, list(evidence.records), columns)
     return Table(f"external-{number}", f"{evidence.test_set}, {evidence.task}", cells, note)
 
 
+def _ranking_columns(
+    evidence: Evidence, metric: str, verdicts: Mapping[Candidate, str]
+) -> dict[str, Column]:
+    return {
+        **_interval_columns(evidence, metric),
+        "against the leader": verdicts.__getitem__,
+        "on validation": lambda c: _text(evidence.value(c, metric, "validation")),
+    }
+
+
+def _interval_columns(evidence: Evidence, *shown: str) -> dict[str, Column]:
+    def column(metric: str) -> Column:
+        return lambda candidate: str(evidence.interval(candidate, metric))
+
+    return {MEASURES[metric].name: column(metric) for metric in shown}
+
+
 def _cells(
-    evidence: Evidence, candidates: list[Candidate], columns: Mapping[str, Column]
+    evidence: Evidence,
+    candidates: list[Candidate],
+    columns: Mapping[str, Column],
+    as_exported: bool = False,
 ) -> pd.DataFrame:
-    cells = name_cells(pd.DataFrame(candidates, columns=Candidate._fields))
+    """`as_exported` leaves the temperature, which all the candidates have, out of their names."""
+    names = [candidate.unscaled if as_exported else candidate for candidate in candidates]
+    cells = name_cells(pd.DataFrame(names, columns=Candidate._fields))
     cells["seeds"] = [
-        f"{len(evidence.records[c].trials)}{'' if evidence.is_reliable(c) else ', others failed'}"
-        for c in candidates
+        f"{len(record.seeds)}{'' if record.is_reliable else ', others failed'}"
+        for record in map(evidence.records.__getitem__, candidates)
     ]
     return cells.assign(**{name: list(map(column, candidates)) for name, column in columns.items()})
 
 
 def _mean_column(evidence: Evidence, name: str, digits: int = 3) -> Column:
-    return lambda candidate: _text(evidence.records[candidate].means[name], digits)
+    return lambda candidate: _text(evidence.means(candidate)[name], digits)
 
 
 def _text(value: float, digits: int = 3) -> str:

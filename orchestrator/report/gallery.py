@@ -10,7 +10,7 @@ from PIL import Image
 
 from uqsweep.data.decoding.pixel_cache import PIXELS_FILE, TABLE_FILE
 from uqsweep.orchestrator.comparison.evidence import Evidence
-from uqsweep.orchestrator.scoring.decisions import decide
+from uqsweep.orchestrator.scoring.decisions import decide, plain_threshold
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
 
@@ -22,10 +22,10 @@ def gallery_sections(evidence: Evidence, trial: TrialResult) -> dict[str, list[d
 
     Each is its row of predictions, with a `png` that is None if the image is not on this machine.
     """
-    table = evidence.paired.table(trial)
+    table = evidence.paired[trial.id.fold].table(trial)
     classes = evidence.classes
     probabilities = table[[f"p:{name}" for name in classes]].to_numpy()
-    table["prediction"] = np.array(classes)[decide(probabilities, evidence.threshold)]
+    table["prediction"] = np.array(classes)[decide(probabilities, plain_threshold(evidence.task))]
     table["confidence"] = probabilities.max(1)
     wrong = table[table["prediction"] != table["label"]]
     sections = {

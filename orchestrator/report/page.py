@@ -18,13 +18,24 @@ from uqsweep.orchestrator.comparison.aggregation import (
     over_seeds,
     unscaled,
 )
+from uqsweep.orchestrator.comparison.candidates import candidates_in
 from uqsweep.orchestrator.comparison.evidence import Evidence
-from uqsweep.orchestrator.comparison.recommendation import recommend
+from uqsweep.orchestrator.comparison.recommendation import Recommendation, recommend
 from uqsweep.orchestrator.config.settings import TASKS
 from uqsweep.orchestrator.report import evidence_tables, formats
-from uqsweep.orchestrator.report.answer import answers
-from uqsweep.orchestrator.report.charts import STYLE, Chart, task_charts
+from uqsweep.orchestrator.report.advice import which_model
+from uqsweep.orchestrator.report.answer import ANSWER_FILE, answer
+from uqsweep.orchestrator.report.charts import (
+    STYLE,
+    Chart,
+    clinical_charts,
+    task_charts,
+    unseen_charts,
+)
+from uqsweep.orchestrator.report.clinical import clinical_tables
 from uqsweep.orchestrator.report.gallery import gallery_sections
+from uqsweep.orchestrator.report.questions import further_answers
+from uqsweep.orchestrator.report.subgroups import Subgroup, subgroup_tables, subgroups_of
 from uqsweep.orchestrator.report.tables import (
     Table,
     audit_tables,
@@ -50,16 +61,28 @@ class Section:
 
 
 def write_pages(run: RunFolder) -> None:
-    """Write `report.html`, `gallery.html`, `tables/` and `figures/` from stored predictions."""
+    """Write `report.html`, `answer.json`, `gallery.html`, `tables/` and `figures/`."""
     results, audit = results_table(run.index), run.audit()
     floors = audit.floors if audit else {}
     finished = {(trial.id.task, trial.id.test_set) for trial in run.index.finished}
+    finished = {
+        key for key in finished if key[1] not in CORRUPTIONS and candidates_in(run.index, *key)
+    }
     by_task = {task: Evidence(run, task) for task in TASKS if (task, "test") in finished}
-    sections = [_task_section(e, floors.get(task, []), results) for task, e in by_task.items()]
-    external = sorted(key for key in finished if key[1].startswith("external:"))
-    tables = [
-        evidence_tables.external_table(Evidence(run, *key), n) for n, key in enumerate(external, 1)
-    ]
+    chosen = {task: recommend(e) for task, e in by_task.items() if task != "ood"}
+    subgroups = {task: subgroups_of(found) for task, found in chosen.items()}
+    main = next(iter(chosen.values()), None)
+    externals = [Evidence(run, *key) for key in sorted(finished) if key[1] != "test"]
+
+    further = list(further_answers(main, by_task.get("ood")))
+    sections = []
+    with matplotlib.rc_context(STYLE):
+        for task, found in chosen.items():
+            sections.append(_model_section(found, subgroups[task]))
+            sections.append(_task_section(found, floors.get(task, []), results))
+        if ood := by_task.get("ood"):
+            sections.append(_unseen_section(ood))
+    tables = [evidence_tables.external_table(e, n) for n, e in enumerate(externals, 1)]
     sections.append(Section("External test sets", tables))
     if audit:
         sections.append(Section("Data", audit_tables(audit), lines=list(audit.findings())))
@@ -68,44 +91,49 @@ def write_pages(run: RunFolder) -> None:
     sections = [section for section in sections if section.tables]
 
     _write_files(run, sections)
-    main = by_task.get("multiclass") or by_task.get("binary")
-    seeds = min((len(r.trials) for e in by_task.values() for r in e.records.values()), default=0)
-    page = _render(
-        "report.html.jinja",
-        answers=list(answers(by_task)),
-        warnings=list(audit.warnings()) if audit else [],
-        unfinished=not run.index.complete,
-        failed=int((unscaled(results)["status"] != "ok").sum()),
-        one_seed=seeds == 1,
-        shared=run.index.shared,
-        sections=sections,
-    )
-    run.write("report.html", page)
+    task = main.evidence.task if main else ""
+    opening = answer(run, main, [e for e in externals if e.task == task], subgroups.get(task, []))
+    run.write(ANSWER_FILE, opening.model_dump_json(indent=1))
+    values = {"answer": opening, "further": further, "shared": run.index.shared}
+    run.write("report.html", _render("report.html.jinja", sections=sections, **values))
     if main:
-        choice = recommend(main).choice
-        pictures = gallery_sections(main, main.records[choice].trials[0])
-        run.write("gallery.html", _render("gallery.html.jinja", model=choice, sections=pictures))
+        pictures = gallery_sections(main.evidence, main.evidence.records[main.choice].first)
+        page = _render("gallery.html.jinja", model=main.choice, sections=pictures)
+        run.write("gallery.html", page)
 
 
-def _task_section(evidence: Evidence, floors: list[Floor], results: pd.DataFrame) -> Section:
-    section = Section(_TITLES[evidence.task])
+def _model_section(found: Recommendation, subgroups: list[Subgroup]) -> Section:
+    return Section(
+        f"{_TITLES[found.evidence.task]}: the model",
+        [*clinical_tables(found), *subgroup_tables(found, subgroups)],
+        list(clinical_charts(found)),
+        [which_model(found)],
+    )
+
+
+def _unseen_section(evidence: Evidence) -> Section:
+    if not (evidence.has("ood_auroc") and evidence.has("ood_auroc", "validation")):
+        return Section(_TITLES["ood"])  # a given split may hold no image of an unseen class
+    tables = list(evidence_tables.ood_tables(evidence))
+    return Section(_TITLES["ood"], tables, list(unseen_charts(evidence)))
+
+
+def _task_section(found: Recommendation, floors: list[Floor], results: pd.DataFrame) -> Section:
+    evidence = found.evidence
+    section = Section(f"{_TITLES[evidence.task]}: all methods")
     rows = unscaled(results[results["task"] == evidence.task])
-    if evidence.task == "ood":
-        if not (evidence.has("ood_auroc") and evidence.has("ood_auroc", "validation")):
-            return section  # a given split may hold no image of an unseen class
-        section.tables += evidence_tables.ood_tables(evidence)
-    else:
-        if evidence.task == "binary":
-            section.lines.append("{} is negative, and {} positive.".format(*evidence.classes))
-            tested = rows[rows["test_set"] == "test"]
-            section.tables += [rank_table(tested, network) for network in networks_in(tested)]
-        section.tables += [
-            *evidence_tables.approach_tables(evidence),
-            evidence_tables.accuracy_table(evidence, floors),
-            evidence_tables.calibration_table(evidence),
-            evidence_tables.uncertainty_table(evidence),
-            evidence_tables.class_table(evidence),
-        ]
+    section.tables += [
+        *evidence_tables.approach_tables(evidence),
+        evidence_tables.balanced_table(evidence, floors),
+        evidence_tables.accuracy_table(evidence, floors),
+        evidence_tables.calibration_table(evidence),
+        evidence_tables.uncertainty_table(evidence),
+        evidence_tables.class_table(evidence),
+    ]
+    if evidence.task == "binary":
+        section.lines.append("{} is negative, and {} positive.".format(*evidence.classes))
+        tested = rows[rows["test_set"] == "test"]
+        section.tables += [rank_table(tested, network) for network in networks_in(tested)]
     if len(corrupted := at_usual_threshold(rows[rows["test_set"].isin(CORRUPTIONS)])):
         means = over_seeds(corrupted, [*CANDIDATE, "test_set"])
         cells = mean_cells(means, ["accuracy", "nll", "ece"])
@@ -113,8 +141,7 @@ def _task_section(evidence: Evidence, floors: list[Floor], results: pd.DataFrame
         section.tables.append(
             Table(f"{evidence.task}-shifts", "Under shift: mean ± sd over seeds", cells)
         )
-    with matplotlib.rc_context(STYLE):
-        section.charts += task_charts(evidence, floors, results)
+    section.charts += task_charts(found, floors, results)
     return section
 
 

@@ -39,7 +39,9 @@ def summary_tables(results: pd.DataFrame, audit: Audit | None = None) -> list[Ta
         shown = ["accuracy", "balanced_accuracy", "nll", "ece", "fit_seconds"]
         cells = mean_cells(over_seeds(rows).sort_values("accuracy", ascending=False), shown)
         cells = with_floors(cells, floors.get("multiclass", []))
-        tables.append(Table("multiclass", "Multiclass, on test images", cells))
+        tables.append(
+            Table("multiclass", "Multiclass by the likeliest class, on test images", cells)
+        )
     if (rows := by_task.get("binary")) is not None:
         tables += [rank_table(rows, network) for network in networks_in(rows)]
         rows = at_usual_threshold(rows)
@@ -65,13 +67,23 @@ def audit_tables(audit: Audit) -> list[Table]:
     balance = pd.DataFrame.from_dict(audit.balance, orient="index")
     balance = pd.concat([balance, balance.sum().to_frame("(all)").T]).astype(str)
     floors = [
-        (task, floor.cue, f"{floor.accuracy:.3f}", f"{floor.balanced_accuracy:.3f}")
+        (
+            task,
+            floor.cue,
+            f"{floor.accuracy:.3f}",
+            f"{floor.balanced_accuracy:.3f}",
+            _mean_text(floor.thresholded, None, 3),
+        )
         for task, task_floors in audit.floors.items()
         for floor in task_floors
     ]
-    columns = ["task", "class predicted by", "accuracy", "balanced accuracy"]
+    columns = ["task", "class predicted by", "accuracy", "balanced accuracy", "with a threshold"]
     return [
-        Table("balance", "Images in each part", balance.reset_index(names="class")),
+        Table(
+            "balance",
+            "Images in each part" + " of fold 1" * bool(audit.folds),
+            balance.reset_index(names="class"),
+        ),
         Table("floors", "Floors, on test images", pd.DataFrame(floors, columns=columns)),
     ]
 
@@ -104,9 +116,10 @@ def rank_table(rows: pd.DataFrame, network: str) -> Table:
 
 def caveat_tables(results: pd.DataFrame) -> list[Table]:
     """Trials that gave no result, and results to read with care."""
-    trials = unscaled(results).drop_duplicates(["task", *CANDIDATE, "seed", "status"])
+    which = ["task", "seed", *["fold"] * ("fold" in results), "status"]
+    trials = unscaled(results).drop_duplicates([*CANDIDATE, *which])
     missing = trials[trials["status"] != "ok"]
-    cells = name_cells(missing).join(missing[["task", "seed", "status", "reason"]].astype(str))
+    cells = name_cells(missing).join(missing[[*which, "reason"]].astype(str))
     tables = [Table("failures", "Trials without a result", cells)]
     collapsed = trials["collapsed"].fillna(False)
     flagged = trials.assign(notes="collapsed in " + trials["task"] + ": its draws all agree")
@@ -138,7 +151,7 @@ def mean_cells(means: pd.DataFrame, metrics: list[str]) -> pd.DataFrame:
     return cells
 
 
-def _mean_text(mean: float, sd: float, digits: int) -> str:
+def _mean_text(mean: float | None, sd: float | None, digits: int) -> str:
     if pd.isna(mean):
         return ""
     return f"{mean:.{digits}f}" + ("" if pd.isna(sd) else f" ± {sd:.{digits}f}")

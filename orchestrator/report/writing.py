@@ -1,10 +1,13 @@
 """Score a run folder's stored predictions, and write or print its report."""
 
+import textwrap
 from collections.abc import Callable
 
 from threadpoolctl import threadpool_limits
 
 from uqsweep.data.digest import digest
+from uqsweep.orchestrator.planning.subgroups import PREFIX
+from uqsweep.orchestrator.report.answer import ANSWER_FILE, Answer
 from uqsweep.orchestrator.report.formats import print_table
 from uqsweep.orchestrator.report.tables import caveat_tables, summary_tables
 from uqsweep.orchestrator.scoring.predicted import Predicted
@@ -12,7 +15,7 @@ from uqsweep.orchestrator.scoring.results import score
 from uqsweep.orchestrator.storage.results_csv import results_table
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
-from uqsweep.orchestrator.terminal import say
+from uqsweep.orchestrator.terminal import console, say
 
 _SIGNATURE_FILE = ".reported"  # a hash of the run index that the report was written from
 
@@ -37,19 +40,38 @@ def write_report_if_stale(run: RunFolder) -> None:
     file = run.path / _SIGNATURE_FILE
     if not (
         file.exists()
-        and (run.path / "report.html").exists()
+        and all((run.path / name).exists() for name in ("report.html", ANSWER_FILE))
         and file.read_text() == _signature(run)
     ):
         write_report(run)
 
 
 def print_report(run: RunFolder) -> None:
-    """Print the summary tables, the failures and where the full results are."""
+    """Print the summary tables, the failures, the answer and where the full results are."""
     results = results_table(run.index)
     for table in [*summary_tables(results, run.audit()), *caveat_tables(results)]:
         print_table(table)
-    say(f"\nThe answer: {run.path / 'report.html'}\nEvery trial: {run.path / 'results.csv'}")
+    if (file := run.path / ANSWER_FILE).exists():  # an older cluster writes none
+        _print_answer(Answer.model_validate_json(file.read_bytes()), str(run.path))
+    say(f"\nThe report: {run.path / 'report.html'}\nEvery trial: {run.path / 'results.csv'}")
+
+
+def _print_answer(answer: Answer, run: str) -> None:
+    for question, reply in answer.replies.items():
+        say(f"\n{question}\n{_wrapped(reply)}")
+    if answer.distrust:
+        say("\n".join(["\nWhat to distrust", *(_wrapped(line, "- ") for line in answer.distrust)]))
+    if answer.command:
+        say(f"\nNext\n  {answer.command_for(run)}\n{_wrapped(answer.about_command)}".rstrip())
+
+
+def _wrapped(text: str, mark: str = "  ") -> str:
+    return textwrap.fill(
+        text, console().width, initial_indent=mark, subsequent_indent="  ", break_on_hyphens=False
+    )
 
 
 def _signature(run: RunFolder) -> str:
-    return digest(run.index.model_dump(mode="json"))
+    # A subgroup's values can change while the results stay the same.
+    subgroups = run.groups().filter(like=PREFIX).astype(str) if run.index.subgroups else {}
+    return digest(run.index.model_dump(mode="json"), [[*subgroups[name]] for name in subgroups])

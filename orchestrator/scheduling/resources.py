@@ -12,13 +12,14 @@ import torch
 from uqsweep.data.errors import InputError
 from uqsweep.methods.networks.architectures import PIXELS
 from uqsweep.methods.networks.network import ModelSpec, count_weights
-from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job, fit_of
+from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job, fit_of, with_ancestors
 from uqsweep.orchestrator.storage.store import Store
 
 _UNMEASURED_SHARE = 0.25  # of a GPU, for a small job whose memory has not been measured yet
 # A job within both limits (weights, and pixels a side) is small enough to share a GPU.
 _SMALL_WEIGHTS, _SMALL_IMAGE = 5_000_000, 128
 _SMALL_ENCODER_WEIGHTS = 100_000_000  # an encoder keeps no gradients or activations
+_CLASSICAL_WEIGHTS = 10_000  # a nominal size, so that any network counts as more work
 _MOST_CPU_WORKERS = 8  # on one node; further cores become threads of these workers
 
 
@@ -103,6 +104,24 @@ def this_machine() -> Node:
 def weights_of(problem: ModelSpec) -> int:
     """The number of weights in the network; 0 for a method that works on pixels."""
     return 0 if problem.arch == PIXELS else count_weights(problem)
+
+
+def counted_work(job: Job) -> float:
+    """The cost of a job and all that it needs, in training epochs times millions of weights.
+
+    It follows from the settings alone, so unlike a time it is the same on a busy machine. It is
+    rough: it ignores the image size, and how often a network uses each weight.
+    """
+    total = 0.0
+    encoders = set()
+    for part in with_ancestors(job).values():
+        if isinstance(part, EncodeJob):
+            encoders.add(part.encoder)
+        else:
+            weights = weights_of(fit_of(part).problem) if part.runs_network else 0
+            total += part.effort * max(weights, _CLASSICAL_WEIGHTS)
+    # An encoder makes one forward pass, which costs about a quarter of a training epoch.
+    return (total + sum(encoder.backbone.parameters / 4 for encoder in encoders)) / 1e6
 
 
 def disk_needed(jobs: Iterable[Job]) -> int:

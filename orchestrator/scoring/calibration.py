@@ -9,6 +9,7 @@ from uqsweep.orchestrator.scoring import metrics
 
 _TEMPERATURE_RANGE = (0.05, 50.0)  # bounds the search where the NLL has no minimum
 _SIMULATIONS = 100
+TARGET_ERROR = 0.05  # the default for `referral_threshold`, in the report and in an export
 
 
 def with_temperature(probabilities: np.ndarray, temperature: float) -> np.ndarray:

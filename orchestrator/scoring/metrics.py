@@ -1,12 +1,51 @@
 """The metrics, which docs/run-folder.md defines. One that is undefined is NaN, never 0."""
 
 import math
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import entr
 
 ECE_BINS = 15  # equal-width bins, the usual number since Guo et al. (2017)
 PROBABILITY_FLOOR = 1e-12  # keeps the log of a zero probability finite
+FIXED_SPECIFICITY = 0.9  # a round number, which the report states beside the sensitivity there
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
+
+
+class Curve(NamedTuple):
+    """How many positives and negatives score at least each distinct score, highest first.
+
+    Each row is one weighting of the images. A metric is NaN for a row that lacks a class it needs.
+    """
+
+    positives: np.ndarray
+    negatives: np.ndarray
+
+    @property
+    def sensitivity(self) -> np.ndarray:
+        """The share of positives that each threshold flags, which is also the recall."""
+        with np.errstate(invalid="ignore"):
+            return self.positives / self.positives[:, -1:]
+
+    @property
+    def false_positive_rate(self) -> np.ndarray:
+        """The share of negatives that each threshold flags."""
+        with np.errstate(invalid="ignore"):
+            return self.negatives / self.negatives[:, -1:]
+
+    @property
+    def precision(self) -> np.ndarray:
+        """The share of flagged images that are positive; 0 where none is flagged."""
+        return self.positives / np.maximum(self.positives + self.negatives, 1)
+
+    def average_precision(self) -> np.ndarray:
+        """The mean of the precision at each positive image, with no interpolation."""
+        return (np.diff(self.sensitivity, prepend=0) * self.precision).sum(1)
+
+    def sensitivity_at_specificity(self) -> np.ndarray:
+        """The best sensitivity of a threshold with at least `FIXED_SPECIFICITY`."""
+        room = np.heaviside(1 - FIXED_SPECIFICITY + 1e-9 - self.false_positive_rate, 1)
+        return (self.sensitivity * room).max(1)
 
 
 def confusion_matrix(labels: np.ndarray, decisions: np.ndarray, classes: int) -> np.ndarray:
@@ -43,12 +82,15 @@ def class_rates(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def probability_metrics(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
-    """The metrics that need no threshold. With over two classes, AUROC is a one-vs-rest mean."""
+    """The metrics that need no threshold. Over two classes, curves give one-vs-rest means."""
     classes = probabilities.shape[1]
     confidence, correct = top_class(probabilities, labels)
     rated = [1] if classes == 2 else np.unique(labels)
     return {
         "auroc": mean(np.array([auroc(probabilities[:, c], labels == c) for c in rated])),
+        "average_precision": mean(
+            np.array([average_precision(probabilities[:, c], labels == c) for c in rated])
+        ),
         "nll": mean(log_losses(probabilities, labels)),
         "brier": mean(np.square(probabilities - np.eye(classes)[labels]).sum(1)),
         "ece": ece(confidence, correct),
@@ -119,8 +161,36 @@ def risk_curve(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
     """The chance that a positive image scores above a negative one, with a tie counting half."""
     negatives = np.sort(scores[~positive])
-    below, not_above = (np.searchsorted(negatives, scores[positive], s) for s in ("left", "right"))
+    below, not_above = (np.searchsorted(negatives, scores[positive], s) for s in _SIDES)
     return _ratio((below + not_above).sum() / 2, len(negatives) * positive.sum())
+
+
+def placements(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """Each image's share of its pairs with the other class that are ranked rightly.
+
+    A tie counts half. The mean over either class is the AUROC.
+    """
+    shares = np.full(len(scores), np.nan)
+    if positive.any() and not positive.all():
+        for own, signed in ((positive, scores), (~positive, -scores)):
+            others = np.sort(signed[~own])
+            below = sum(np.searchsorted(others, signed[own], side) for side in _SIDES)
+            shares[own] = below / (2 * len(others))
+    return shares
+
+
+def curve(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None) -> Curve:
+    """The counts behind ROC and precision-recall curves, for each row of whole `weights`."""
+    order = np.argsort(-scores)
+    last_of_tie = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+    weights = np.ones((1, len(scores))) if weights is None else weights[:, order]
+    positives = (weights * positive[order]).cumsum(1)[:, last_of_tie]
+    return Curve(positives, weights.cumsum(1)[:, last_of_tie] - positives)
+
+
+def average_precision(scores: np.ndarray, positive: np.ndarray) -> float:
+    """The area under the precision-recall curve. Guessing scores the share of positives."""
+    return float(curve(scores, positive).average_precision()[0]) if positive.any() else math.nan
 
 
 def fpr_at_95_tpr(scores: np.ndarray, positive: np.ndarray) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from uqsweep.orchestrator.scoring import metrics
-from uqsweep.orchestrator.scoring.decisions import decide
+from uqsweep.orchestrator.scoring.decisions import Threshold, confidence_in_decision, decide
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
 
@@ -24,11 +24,15 @@ class Scored(NamedTuple):
         """Only the images of classes that the model was trained on."""
         return Scored(self.probabilities[self.labels >= 0], self.labels[self.labels >= 0])
 
-    def hits(self, threshold: float | None) -> np.ndarray:
+    def hits(self, threshold: Threshold) -> np.ndarray:
         """True for each image that `decide` gets right at this threshold."""
         return decide(self.probabilities, threshold) == self.labels
 
-    def confusion(self, threshold: float | None) -> np.ndarray:
+    def confidence(self, threshold: Threshold) -> np.ndarray:
+        """The probability of the class that each image is given at this threshold."""
+        return confidence_in_decision(self.probabilities, threshold)
+
+    def confusion(self, threshold: Threshold) -> np.ndarray:
         """Counts of images: true classes in rows, decisions at this threshold in columns."""
         decisions = decide(self.probabilities, threshold)
         return metrics.confusion_matrix(self.labels, decisions, self.probabilities.shape[1])

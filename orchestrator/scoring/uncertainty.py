@@ -1,5 +1,7 @@
 """Metrics of how useful one trial's uncertainty is, on test images."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from uqsweep.orchestrator.scoring import metrics
@@ -13,16 +15,16 @@ COVERAGE = 0.9  # the share of each class that conformal sets aim to cover
 REFERRED = 0.2  # the share of images, least confident first, that is left to a person
 
 
-def uncertainty_metrics(predicted: Predicted, task: str) -> dict[str, float]:
-    """Mean entropies, and the results of referral and conformal sets, on test images.
+def uncertainty_metrics(folds: Sequence[Predicted], task: str) -> dict[str, float]:
+    """Mean entropies, and the results of referral and conformal sets, on all folds' test images.
 
-    The sets are calibrated on calibration images. Metrics that do not apply to the task or the
-    images are left out.
+    Each fold's sets are calibrated on its own calibration images. Metrics that do not apply to the
+    task or the images are left out.
     """
-    test, rows = predicted.in_split("test"), predicted.split == "test"
+    test = Scored(*map(np.concatenate, zip(*(f.in_split("test") for f in folds), strict=True)))
     found = {
-        "aleatoric": metrics.mean(predicted.aleatoric[rows]),
-        "epistemic": metrics.mean(predicted.epistemic[rows]),
+        name: metrics.mean(np.concatenate([getattr(f, name)[f.split == "test"] for f in folds]))
+        for name in ("aleatoric", "epistemic")
     }
     if (test.labels < 0).any():
         found |= metrics.ood_metrics(test.probabilities, test.labels < 0)
@@ -38,10 +40,8 @@ def uncertainty_metrics(predicted: Predicted, task: str) -> dict[str, float]:
         "confident_misses": float(confident_misses(known).sum()),
         "accuracy_after_referral": 1 - metrics.risk_curve(confidence, correct)[kept - 1],
     }
-    calibration = predicted.in_split("calibration")
-    if len(calibration.labels):
-        sets = conformal_sets(probabilities, conformal_cutoffs(*calibration, COVERAGE))
-        found |= metrics.set_metrics(sets, labels)
+    if all((fold.split == "calibration").any() for fold in folds):
+        found |= metrics.set_metrics(np.concatenate([*map(_test_sets, folds)]), labels)
     return found
 
 
@@ -49,3 +49,8 @@ def confident_misses(scored: Scored) -> np.ndarray:
     """True for each image that is given a wrong class with a probability of `CONFIDENT` or more."""
     confidence, correct = metrics.top_class(*scored)
     return ~correct & (confidence >= CONFIDENT)
+
+
+def _test_sets(predicted: Predicted) -> np.ndarray:
+    cutoffs = conformal_cutoffs(*predicted.in_split("calibration"), COVERAGE)
+    return conformal_sets(predicted.in_split("test").known.probabilities, cutoffs)

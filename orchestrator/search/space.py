@@ -36,7 +36,7 @@ def pending_searches(planner: Planner, tasks: list[Task]) -> dict[SearchId, Task
     """Every search that has chosen no settings yet."""
     settings = planner.settings
     return {
-        SearchId(task.model, arch, ancestor): task
+        SearchId(task.tuning, arch, ancestor): task
         for task in (tasks if settings.search else [])
         for name in settings.methods
         for arch in planner.archs_of(name)

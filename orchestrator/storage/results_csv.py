@@ -8,7 +8,8 @@ from uqsweep.orchestrator.storage.run_index import RunIndex
 COLLAPSED_BELOW = 1e-4
 IDENTITY = ["task", "method", "variant", "arch", "seed", "threshold", "test_set"]
 METRICS = [
-    *("accuracy", "balanced_accuracy", "mcc", "sensitivity", "specificity", "auroc", "nll"),
+    *("accuracy", "balanced_accuracy", "mcc", "sensitivity", "specificity", "auroc"),
+    *("average_precision", "nll"),
     *("brier", "ece", "confidence_correct", "confidence_incorrect", "aurc"),
     *("ood_auroc", "ood_fpr95", "ood_confidence"),
 ]
@@ -17,13 +18,17 @@ COLUMNS = [
     *("status", "reason", "predictions"),
     *METRICS,
     *("fit_seconds", "predict_seconds", "encoder_seconds", "search_seconds", "predicted_images"),
+    "work",
     *("validation_accuracy", "validation_nll", "validation_ece", "validation_ood_auroc"),
     *("temperature", "draws", "epistemic", "collapsed", "ess", "rhat", "notes"),
 ]
 
 
 def results_table(index: RunIndex) -> pd.DataFrame:
-    """A row for each trial, and in the binary task for each of its thresholds."""
+    """A row for each trial, and in the binary task for each of its thresholds.
+
+    A run with folds has a `fold` column, and a trial for each fold.
+    """
     rows = []
     for trial in index.trials.values():
         head = trial.id._asdict() | trial.model_dump(include={"status", "reason", "predictions"})
@@ -31,7 +36,9 @@ def results_table(index: RunIndex) -> pd.DataFrame:
             [{"threshold": t} for t in index.thresholds] if trial.id.task == "binary" else [{}]
         )
         rows += [head | trial.details | scores for scores in trial.scores or unscored]
-    table = pd.DataFrame(rows, columns=COLUMNS).sort_values(IDENTITY, ignore_index=True)
+    identity = IDENTITY + ["fold"] * bool(index.folds)
+    table = pd.DataFrame(rows, columns=[*identity, *COLUMNS[len(IDENTITY) :]])
+    table = table.sort_values(identity, ignore_index=True)
     texts = {"task", "method", "variant", "arch", "test_set", "status", "reason", "predictions"}
     table = table.astype({c: float for c in COLUMNS if c not in texts | {"notes", "seed"}})
     table = table.astype({"draws": "Int64", "predicted_images": "Int64"})

@@ -76,8 +76,15 @@ class RunFolder:
         return Audit.model_validate_json(file.read_bytes()) if file.exists() else None
 
     def groups(self) -> pd.DataFrame:
-        """The columns `test_set, image, group` for every image."""
+        """`test_set, image, group` for every image, and `subgroup:<name>` for each subgroup."""
         return pd.read_parquet(self.path / "groups.parquet")
+
+    def training_counts(self, fold: int) -> dict[str, int]:
+        """A fold's training images of each class. It is empty if the run does not know them."""
+        if fold in self.index.training_counts:
+            return self.index.training_counts[fold]
+        audit = self.audit()  # where runs of formats 1 and 2 have them
+        return {name: parts["train"] for name, parts in audit.balance.items()} if audit else {}
 
     def is_in_use(self) -> bool:
         """Whether a sweep holds the folder's lock."""
@@ -113,6 +120,7 @@ class RunFolder:
 
     def save(self) -> None:
         """Write `run.json` and `results.csv` from the index."""
+        self.index.format = RUN_FORMAT
         self.write("run.json", self.index.model_dump_json())
         self.write("results.csv", csv_text(results_table(self.index)))
 

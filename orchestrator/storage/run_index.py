@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from uqsweep.orchestrator.planning.trial_id import TrialId
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 
 
 class TrialResult(BaseModel):
@@ -75,8 +75,16 @@ class RunIndex(BaseModel):
     backbones: dict[str, dict[str, str]] = {}  # by architecture: source, revision and sha256
     complete: bool = False  # the last command ran to its end
     thresholds: list[float] = []
+    fold_names: list[str] = []  # what each leaves out, such as "site A"; empty for random folds
+    subgroups: list[str] = []
+    training_counts: dict[int, dict[str, int]] = {}  # by fold and class
     trials: dict[str, TrialResult] = {}  # by slug
     searches: dict[str, SearchResult] = {}
+
+    @property
+    def folds(self) -> int:
+        """How many folds the data is divided into; 0 is one fixed split."""
+        return len(self.fold_names)
 
     @property
     def finished(self) -> list[TrialResult]:

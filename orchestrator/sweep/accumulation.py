@@ -12,13 +12,13 @@ from uqsweep.orchestrator.planning.backbones import Pretrained, own_defaults
 from uqsweep.orchestrator.planning.method_settings import IMPLIED, ON, SEARCHED
 from uqsweep.orchestrator.planning.plan import Planner, Trial
 from uqsweep.orchestrator.storage.run_folder import RunFolder
-from uqsweep.orchestrator.storage.run_index import RUN_FORMAT, RunIndex, TrialResult
+from uqsweep.orchestrator.storage.run_index import RunIndex, TrialResult
 
 _DATA = "the data"
 
 
 def continued(settings: Settings, run: RunFolder) -> Settings:
-    """The settings, completed by the run folder's store, search results and earlier defaults."""
+    """The settings, completed by the run folder's store, subgroups, searches and defaults."""
     if (earlier := run.settings()) is None:
         return settings
     # A run with no results yet searches again, since the command may have changed. If it has
@@ -26,6 +26,7 @@ def continued(settings: Settings, run: RunFolder) -> Settings:
     tuned = earlier.tuned if settings.search and run.index.finished else {}
     update = {
         "store": settings.store or earlier.store,
+        "subgroups": settings.subgroups or earlier.subgroups,
         "tuned": merge(tuned, settings.tuned),
         "defaults": merge(_added_since(run.index), settings.defaults),
     }
@@ -73,6 +74,7 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
     settings = planner.settings
     facts = {
         _DATA: _described(planner.dataset),
+        "folds": settings.folds or "none",
         "image_size": settings.image_size,
         "search": settings.search,
         **{name: _described(dataset) for name, dataset in planner.inputs.externals.items()},
@@ -120,7 +122,6 @@ def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial], decoder: 
             + listed(differences, 10)
             + "\nPass a new --out, or repeat the run's own settings with --config RUN/config.yaml."
         )
-    index.format = RUN_FORMAT
     index.decoder = decoder  # the data's hash shows that it gives the same pixels
     index.shared = index.shared | facts if finished else facts
     # A failure under settings that have since changed says nothing about this run.

@@ -21,7 +21,7 @@ def audit_inputs(inputs: Inputs, tasks: list[Task]) -> Audit:
 
 def save_audit(run: RunFolder, inputs: Inputs, report: Audit) -> None:
     """Write the split and the audit, keeping what earlier commands added to them."""
-    groups = inputs.groups()
+    groups = inputs.groups(run.index.subgroups)
     if run.index.finished and (earlier := run.audit()):
         report = report.model_copy(
             update={
@@ -29,7 +29,8 @@ def save_audit(run: RunFolder, inputs: Inputs, report: Audit) -> None:
                 "externals": earlier.externals | report.externals,
             }
         )
-        groups = pd.concat([groups, run.groups()]).drop_duplicates(["test_set", "image"])
+        before = run.groups().reindex(columns=groups.columns)
+        groups = pd.concat([groups, before]).drop_duplicates(["test_set", "image"])
     run.write("groups.parquet", groups.to_parquet(index=False))
     run.write("audit.json", report.model_dump_json(indent=1))
     run.write("split.csv", csv_text(inputs.dataset.split_table))

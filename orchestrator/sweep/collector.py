@@ -20,6 +20,7 @@ from uqsweep.orchestrator.planning.jobs import (
 )
 from uqsweep.orchestrator.planning.plan import Trial
 from uqsweep.orchestrator.planning.trial_id import TrialId
+from uqsweep.orchestrator.scheduling.resources import counted_work
 from uqsweep.orchestrator.scoring.calibration import fit_temperature
 from uqsweep.orchestrator.scoring.predicted import Predicted
 from uqsweep.orchestrator.scoring.results import prediction_table, score
@@ -142,7 +143,7 @@ class Collector:
         encoding_to_predict = self._encoder_seconds(*(job.images for job in trial.predictions))
         diagnostics = self._store.record(trial.held_out.key).figures
         searched = {
-            str(SearchId(trial.task.model, trial.id.arch, record.method)) for record in fits
+            str(SearchId(trial.task.tuning, trial.id.arch, record.method)) for record in fits
         }
         searches = [found for key, found in self._run.index.searches.items() if key in searched]
         return {
@@ -154,6 +155,8 @@ class Collector:
             "predict_seconds": sum(record.seconds for record in others) + encoding_to_predict,
             "encoder_seconds": encoding_to_fit + encoding_to_predict or None,
             "search_seconds": sum(search.seconds for search in searches) if searches else None,
+            "work": counted_work(trial.held_out),
+            "embeds_training_data": any(record.embeds_training_data for record in fits),
             "predicted_images": sum(len(table) for table in trial.tables),
             "notes": "; ".join(dict.fromkeys(note for record in fits for note in record.notes)),
         }

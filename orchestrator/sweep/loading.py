@@ -14,7 +14,9 @@ from uqsweep.data.reading.masks import MASKS
 from uqsweep.data.splitting.earlier import EarlierSplit
 from uqsweep.data.splitting.split import LEFT_OUT
 from uqsweep.orchestrator.config.settings import Settings
+from uqsweep.orchestrator.planning.folds import in_folds
 from uqsweep.orchestrator.planning.inputs import Inputs, external_names
+from uqsweep.orchestrator.planning.subgroups import subgroup_values
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.sweep.accumulation import holds_data
 
@@ -39,11 +41,17 @@ def load_inputs(settings: Settings, run: RunFolder) -> Inputs:
     )
     size, earlier = settings.image_size, run.settings()
     same = earlier and all(getattr(earlier, name) == getattr(settings, name) for name in _READING)
-    own = _OwnData(run, size, options) if same and _has_split(run.path) else None
+    # Folds follow from the data alone, so they are made again, and checked by the data's hash.
+    restorable = same and _has_split(run.path) and not (settings.folds or run.index.folds)
+    own = _OwnData(run, size, options) if restorable else None
     dataset = own.main(settings.data) if own else None
     if dataset is None:
         own, split_from = None, earlier_split(settings.split_from)
         dataset = load_dataset(settings.data, size, options, split_from)
+    if settings.folds:
+        dataset = in_folds(dataset, settings.folds)
+    for name in settings.subgroups:
+        subgroup_values(dataset, name)  # refuse a bad column before any work
     return Inputs(
         dataset,
         {
@@ -60,6 +68,8 @@ def earlier_split(run: str) -> EarlierSplit | None:
         return None
     if not _has_split(Path(run)):
         raise InputError(f"{run} holds no split. Pass the --out of a sweep to --split-from.")
+    if RunFolder(Path(run)).index.folds:
+        raise InputError(f"{run} has folds, and no one split. Pass another run to --split-from.")
     file = Path(run, "split.csv")
     try:
         columns = ["image", "label", "split"]

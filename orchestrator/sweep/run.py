@@ -1,7 +1,7 @@
 """One sweep, from settings to a finished run folder."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from uqsweep.methods.core.plugins import PluginFile, load_plugins
@@ -69,6 +69,7 @@ class Sweep:
         inputs = inputs or load_inputs(settings, run)
         pair = earlier.binary if (earlier := run.settings()) else []
         tasks = resolve_tasks(inputs.dataset.classes, settings.tasks, settings.binary, pair)
+        tasks = [replace(task, fold=fold) for fold in inputs.dataset.folds for task in tasks]
         planner = Planner(settings, inputs, backbones)
         return cls(planner, tasks, planner.trials(tasks), plugins, run, store)
 
@@ -78,7 +79,9 @@ class Sweep:
         admit(self.run.index, facts, self.trials, self.planner.dataset.decoder)
         remaining = Collector(self.run, self.store, self.trials).remaining_jobs()
         disk, settings = disk_needed(remaining.values()), self.planner.settings
-        say(f"Tasks: {', '.join(map(str, self.tasks))}")
+        folds = len(self.planner.dataset.fold_names)
+        names = ", ".join(dict.fromkeys(map(str, self.tasks)))
+        say(f"Tasks: {names}" + f", in {folds} folds" * bool(folds))
         rows = sum(len(settings.thresholds) if t.task.name == "binary" else 1 for t in self.trials)
         jobs = with_ancestors(*(job for trial in self.trials for job in trial.predictions))
         fits = sum(isinstance(job, FitJob) for job in jobs.values())
@@ -135,6 +138,13 @@ class Sweep:
             if search.id.method in tuned.get(search.id.task, {}).get(search.id.arch, {})
         }
         index.backbones |= {arch: found.origin for arch, found in self.planner.backbones.items()}
+        dataset = self.planner.dataset
+        index.fold_names = dataset.fold_names
+        index.subgroups = self.planner.settings.subgroups
+        index.training_counts = {
+            fold: data.select(dataset.classes, ["train"])["label"].value_counts().to_dict()
+            for fold, data in dataset.folds.items()
+        }
         (self.run.path / STATUS_FILE).unlink(missing_ok=True)
         earlier = self.run.settings() if index.finished else None
         settings = accumulated(earlier, self.planner, self.trials)

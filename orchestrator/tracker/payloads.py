@@ -21,7 +21,8 @@ def run_id(sweep_id: str, trial: TrialId) -> str:
 def run_name(trial: TrialId) -> str:
     """The name that W&B shows for a trial's run."""
     variant = [] if trial.variant == "base" else [plain_variant(trial.variant)]
-    return " ".join([trial.task, trial.method, *variant, trial.arch, f"seed {trial.seed}"])
+    fold = [f"fold {trial.fold}"] if trial.fold else []
+    return " ".join([trial.task, trial.method, *variant, trial.arch, f"seed {trial.seed}", *fold])
 
 
 def plain_variant(variant: str) -> str:

@@ -4,7 +4,8 @@ import pytest
 from support.made_up_runs import made_up_run
 
 from uqsweep.orchestrator import api
-from uqsweep.orchestrator.comparison.evidence import Candidate, Evidence
+from uqsweep.orchestrator.comparison.candidates import Candidate
+from uqsweep.orchestrator.comparison.evidence import Evidence
 
 METHODS = {("de", "small"): (0.9, 0.85, 500), ("sgd", "small"): (0.8, 0.7, 100)}
 DE, SGD = (Candidate(method, "base", arch) for method, arch in METHODS)
@@ -24,17 +25,16 @@ def rewrite(run, method, change):
 
 @pytest.mark.parametrize("shuffled", [["de"], ["sgd"], ["de", "sgd"]])
 def test_the_order_of_a_files_rows_changes_nothing(run, shuffled):
-    before = Evidence(run, "multiclass")
-    pooled = {candidate: before.pooled(candidate) for candidate in (DE, SGD)}
+    def read():
+        evidence = Evidence(run, "multiclass")
+        each = [(evidence.outcomes(c), evidence.means(c)) for c in (DE, SGD)]
+        return evidence.difference(DE, SGD, "accuracy"), each
+
+    gap, each = read()
     for seed, method in enumerate(shuffled):
         rewrite(run, method, lambda table, seed=seed: table.sample(frac=1, random_state=seed))
-    after = Evidence(run, "multiclass")
-    assert after.difference(DE, SGD, "accuracy") == before.difference(DE, SGD, "accuracy")
-    for candidate in (DE, SGD):
-        found, expected = after.records[candidate], before.records[candidate]
-        np.testing.assert_equal(found.replicates, expected.replicates)
-        np.testing.assert_equal(found.means, expected.means)
-        np.testing.assert_equal(after.pooled(candidate), pooled[candidate])
+    assert read()[0] == gap
+    np.testing.assert_equal(read()[1], each)
 
 
 def test_the_same_predictions_in_another_order_differ_by_exactly_nothing(run):
@@ -63,7 +63,7 @@ def with_value(column, value):
 def test_trials_on_different_images_are_refused(run, method, change, cause):
     trial = rewrite(run, method, change)
     with pytest.raises(api.InputError, match="repeat the sweep") as refusal:
-        api.compare(run.path)
+        api.compare(run.path, "accuracy")
     assert cause.format(trial=trial.id) in str(refusal.value)
     assert str(run.path / trial.predictions) in str(refusal.value)
 
@@ -71,4 +71,4 @@ def test_trials_on_different_images_are_refused(run, method, change, cause):
 def test_an_image_that_the_run_does_not_have_is_refused(run):
     rewrite(run, "de", with_value("image", "stranger"))
     with pytest.raises(api.InputError, match="predicts stranger, which the run lacks"):
-        api.compare(run.path)
+        api.compare(run.path, "accuracy")

@@ -50,7 +50,7 @@ def trials(data):
     ],
 )
 def test_released_keys(trials, method, arch, fit, prediction, file):
-    (trial,) = [t for t in trials if t.id == ("multiclass", method, "base", arch, 0, "test")]
+    (trial,) = [t for t in trials if t.id == TrialId("multiclass", method, "base", arch, 0, "test")]
     assert (trial.fit.key[:16], trial.held_out.key[:16]) == (fit, prediction)
     assert trial.id.slug == f"multiclass-{method}-{arch}-0-{file}"
 
@@ -105,10 +105,10 @@ def test_a_field_added_to_the_model_or_the_trial_counts_only_once_it_is_used(tri
     assert replace(job, problem=spec).key == job.key
     assert replace(job, problem=replace(spec, target="number")).key != job.key
 
-    fields = [*TrialId.__annotations__.items(), ("fold", int)]
+    fields = [*TrialId.__annotations__.items(), ("reader", int)]
 
     class LaterId(NamedTuple("Fields", fields)):
-        _field_defaults = {"fold": 0}  # noqa: RUF012
+        _field_defaults = {"fold": 0, "reader": 0}  # noqa: RUF012
         identifying, slug = TrialId.identifying, TrialId.slug
 
     assert LaterId(*trials[0].id, 0).slug == trials[0].id.slug != LaterId(*trials[0].id, 1).slug

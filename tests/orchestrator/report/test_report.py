@@ -65,11 +65,11 @@ def test_tables_sort_and_filter_with_no_error_and_no_request(run, browser):
     browser.find_element(By.ID, "filter").send_keys("lr pixels")
     assert len(shown()) == 2
 
-    assert browser.find_element(By.ID, "answer").text.startswith("Which method?\nUse ")
+    assert browser.find_element(By.ID, "answer").text.startswith("Which model?\nUse ")
     names = browser.find_elements(By.CSS_SELECTOR, "#balance tbody td:first-child")
     assert {cell.get_attribute("textContent") for cell in names} == {*HOSTILE, "(all)"}
     widths = browser.execute_script("return [...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 12
+    assert len(widths) == 14
     assert all(widths)
     assert browser.get_log("browser") == []
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
@@ -79,6 +79,27 @@ def test_tables_sort_and_filter_with_no_error_and_no_request(run, browser):
     assert [url for url in urls if not url.startswith(("data:", "chrome:"))] == [
         browser.current_url
     ]
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_the_answer_comes_first_and_the_page_is_no_wider_than_the_window(run, browser, width):
+    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get((run.path / "report.html").as_uri())
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+    box = browser.find_element(By.ID, "answer").rect
+    assert box["y"] < 120
+    assert width < 1000 or box["y"] + box["height"] < 800
+
+
+def test_the_terminal_prints_the_pages_answer(run, browser):
+    browser.get((run.path / "report.html").as_uri())
+    shown = " ".join(browser.find_element(By.ID, "answer").text.split())
+    printed = orchestrate("report", run.path).output.replace("\n- ", " ")
+    assert shown.replace("RUN", str(run.path)) in " ".join(printed.split())
+    for words in ("How good", "What does it miss?", "shortcut floor", "distrust", "export RUN"):
+        assert words in shown
+    assert not re.search(r"\btied?\b", (run.path / "report.html").read_text().split("<img")[0])
 
 
 def test_only_the_gallery_names_and_shows_images(run):

@@ -104,7 +104,7 @@ def test_a_class_absent_from_the_test_images():
 def test_undefined_metrics_are_empty_and_not_zero():
     ours = scored([[0.8, 0.2], [0.9, 0.1]], [0, 0], 0.5)
     undefined = {name for name, value in ours.items() if math.isnan(value)}
-    assert undefined == {"mcc", "sensitivity", "auroc", "confidence_incorrect"}
+    assert undefined == {"mcc", "sensitivity", "auroc", "average_precision", "confidence_incorrect"}
 
 
 def test_scores_use_test_images_and_a_single_draw_has_no_epistemic_part():

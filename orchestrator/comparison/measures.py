@@ -1,0 +1,231 @@
+"""The metrics that get intervals, and the images that they are measured on."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from uqsweep.orchestrator.comparison.bootstrap import Bootstrap
+from uqsweep.orchestrator.comparison.statistics import (
+    Estimate,
+    Replicates,
+    Size,
+    ece_interval,
+    proportion_interval,
+)
+from uqsweep.orchestrator.scoring import metrics
+
+
+class Outcome(NamedTuple):
+    """What one seed's model said of some images. Every array has one entry for each image."""
+
+    probabilities: np.ndarray
+    labels: np.ndarray  # -1 for a class that the model does not know
+    decisions: np.ndarray  # at the default threshold
+    most_probable: np.ndarray
+    referred: np.ndarray
+
+    @classmethod
+    def joined(cls, outcomes: Sequence["Outcome"]) -> "Outcome":
+        """The images of several outcomes, one after another."""
+        return cls(*map(np.concatenate, zip(*outcomes, strict=True)))
+
+    def among(self, chosen: np.ndarray) -> "Outcome":
+        """Only the chosen images."""
+        return Outcome(*(values[chosen] for values in self))
+
+    def against_rest(self, label: int) -> "Outcome":
+        """As if there were two classes, with this one positive."""
+        own = self.probabilities[:, label]
+        marks = (values == label for values in (self.labels, self.decisions, self.most_probable))
+        return Outcome(np.c_[1 - own, own], *(m.astype(int) for m in marks), self.referred)  # type: ignore[call-arg]
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """Counts of images, with true classes in rows and `decisions` in columns."""
+        return metrics.confusion_matrix(self.labels, self.decisions, self.probabilities.shape[1])
+
+
+class Interval(NamedTuple):
+    """A metric and the ends of its 95% interval. It prints as "0.840 [0.804, 0.876]"."""
+
+    value: float
+    low: float
+    high: float
+
+    def __format__(self, digits: str) -> str:
+        value, low, high = (f"{number:{digits or '.3f'}}" for number in self)
+        if math.isnan(self.value):
+            return ""
+        return value if math.isnan(self.low + self.high) else f"{value} [{low}, {high}]"
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+class Sample:
+    """Some images, and metrics on them with intervals. All models share its resamples."""
+
+    def __init__(
+        self, groups: np.ndarray, labels: np.ndarray, classes: int, overlap: float = 1.0
+    ) -> None:
+        """`overlap` is the `overlap_factor` of the folds that predicted these images."""
+        self.groups, self.labels, self.classes, self._overlap = groups, labels, classes, overlap
+        self.present = np.unique(labels)
+        # As in results.csv: the positive class of two, or else each class against the rest.
+        self.rated = np.array([1]) if classes == 2 else self.present
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap:
+        """The resamples of its groups."""
+        return Bootstrap(self.groups)
+
+    @cached_property
+    def class_groups(self) -> list[int]:
+        """How many groups hold an image of each class."""
+        return [self.bootstrap.groups_among(self.labels == c) for c in range(self.classes)]
+
+    def among(self, chosen: np.ndarray, one_fold: bool = False) -> "Sample":
+        """Only the chosen images, with resamples of their own. One fold overlaps with nothing."""
+        overlap = 1.0 if one_fold else self._overlap
+        return Sample(self.groups[chosen], self.labels[chosen], self.classes, overlap)
+
+    def against_rest(self, label: int) -> "Sample":
+        """As `Outcome.against_rest`."""
+        binary = Sample(self.groups, (self.labels == label).astype(int), 2, self._overlap)
+        binary.bootstrap = self.bootstrap
+        return binary
+
+    def replicates(self, metric: str, seeds: Sequence[Outcome]) -> Replicates:
+        """The metric of each seed, on the images as they are and on each resample."""
+        return np.array([MEASURES[metric].resampled(self, outcome) for outcome in seeds])
+
+    def size(self, metric: str, seeds: Sequence[Outcome] = ()) -> Size:
+        """How much evidence the metric rests on. Only PPV and NPV need the `seeds`."""
+        return Size.of(MEASURES[metric].counts(self, seeds), self._overlap)
+
+    def interval(
+        self, metric: str, seeds: Sequence[Outcome], replicates: Replicates | None = None
+    ) -> Interval:
+        """The mean over seeds with its approximate 95% interval, within the metric's range.
+
+        See `Estimate` for the assumptions. Each interval stands alone, with no correction for how
+        many are shown.
+        """
+        replicates = self.replicates(metric, seeds) if replicates is None else replicates
+        found = Estimate.of(replicates, self.size(metric, seeds))
+        if metric == "ece":
+            gaps = [self.bootstrap.calibration_gaps(*_top_class(outcome)) for outcome in seeds]
+            noise = np.array([np.abs(own - own[0]).sum(1) for own in gaps])
+            return Interval(found.value, *ece_interval(found, noise))
+        if metric == "nll":
+            # Losses are skewed, so the interval is symmetric in their logarithm.
+            reach = math.exp(min(found.half_width / max(found.value, 1e-12), 5.0))
+            return Interval(found.value, found.value / reach, found.value * reach)
+        return Interval(found.value, *proportion_interval(found))
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A metric: its name in words, its direction, and how to resample it."""
+
+    name: str
+    sign: int  # 1 where a higher value is better, and -1 where a lower one is
+    resampled: Callable[[Sample, Outcome], np.ndarray]
+    # The metric is a mean of means, and this gives how many groups each of those is over.
+    counts: Callable[[Sample, Sequence[Outcome]], Sequence[float]]
+
+
+def _top_class(outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    return metrics.top_class(outcome.probabilities, outcome.labels)
+
+
+def _right_among(sample: Sample, outcome: Outcome, chosen: np.ndarray) -> np.ndarray:
+    """The mean, over the columns of `chosen`, of the share of marked images decided rightly."""
+    right = (outcome.decisions == outcome.labels)[:, None].astype(float)
+    return sample.bootstrap.means_among(right, chosen).mean(1)
+
+
+def _rate(name: str, column: str, label: int) -> Measure:
+    """The share of right decisions among the images that have this label in this column."""
+
+    def chosen(outcome: Outcome) -> np.ndarray:
+        return getattr(outcome, column) == label
+
+    return Measure(
+        name,
+        1,
+        lambda sample, outcome: _right_among(sample, outcome, chosen(outcome)[:, None]),
+        lambda sample, seeds: [fmean(sample.bootstrap.groups_among(chosen(s)) for s in seeds)],
+    )
+
+
+def _from_curves(name: str, read: Callable[[metrics.Curve], np.ndarray]) -> Measure:
+    def resampled(sample: Sample, outcome: Outcome) -> np.ndarray:
+        curves = (
+            sample.bootstrap.curves(outcome.probabilities[:, c], outcome.labels == c)
+            for c in sample.rated
+        )
+        # A resample that lacks the class keeps the observed value.
+        return np.mean([np.where(np.isnan(v), v[0], v) for v in map(read, curves)], axis=0)
+
+    return Measure(name, 1, resampled, lambda s, _: [s.class_groups[c] for c in s.rated])
+
+
+def _plain_mean(name: str, sign: int, values: Callable[[Outcome], np.ndarray]) -> Measure:
+    return Measure(name, sign, lambda s, outcome: s.bootstrap.mean(values(outcome)), _all_groups)
+
+
+def _all_groups(sample: Sample, _: Sequence[Outcome]) -> list[int]:
+    return [sample.bootstrap.groups]
+
+
+def _each_class(sample: Sample, _: Sequence[Outcome]) -> list[int]:
+    return sample.class_groups
+
+
+def _balanced_accuracy(sample: Sample, outcome: Outcome) -> np.ndarray:
+    return _right_among(sample, outcome, outcome.labels[:, None] == sample.present)
+
+
+def _auroc(sample: Sample, outcome: Outcome) -> np.ndarray:
+    positive = outcome.labels[:, None] == sample.rated
+    return sample.bootstrap.auroc(outcome.probabilities[:, sample.rated], positive).mean(1)
+
+
+def _unseen_auroc(sample: Sample, outcome: Outcome) -> np.ndarray:
+    scores = metrics.entropy(outcome.probabilities)
+    return sample.bootstrap.auroc(scores[:, None], outcome.labels[:, None] < 0)[:, 0]
+
+
+def _seen_and_unseen(sample: Sample, _: Sequence[Outcome]) -> list[int]:
+    return [sample.bootstrap.groups_among(side) for side in (sample.labels < 0, sample.labels >= 0)]
+
+
+def _ece(sample: Sample, outcome: Outcome) -> np.ndarray:
+    return np.abs(sample.bootstrap.calibration_gaps(*_top_class(outcome))).sum(1)
+
+
+MEASURES = {
+    "balanced_accuracy": Measure("balanced accuracy", 1, _balanced_accuracy, _each_class),
+    "accuracy": _plain_mean("accuracy", 1, lambda o: o.most_probable == o.labels),
+    "auroc": Measure("AUROC", 1, _auroc, _each_class),
+    "average_precision": _from_curves("average precision", metrics.Curve.average_precision),
+    "sensitivity_at_specificity": _from_curves(
+        f"sensitivity at {metrics.FIXED_SPECIFICITY:.0%} specificity",
+        metrics.Curve.sensitivity_at_specificity,
+    ),
+    "nll": _plain_mean("NLL", -1, lambda o: metrics.log_losses(o.probabilities, o.labels)),
+    "ece": Measure("ECE", -1, _ece, _all_groups),
+    "referred": _plain_mean("share referred", -1, lambda o: o.referred),
+    "ood_auroc": Measure("AUROC for unseen classes", 1, _unseen_auroc, _seen_and_unseen),
+    # These four need two classes. For more, use `against_rest`.
+    "sensitivity": _rate("sensitivity", "labels", 1),
+    "specificity": _rate("specificity", "labels", 0),
+    "ppv": _rate("PPV", "decisions", 1),
+    "npv": _rate("NPV", "decisions", 0),
+}

@@ -1,0 +1,127 @@
+"""A recommendation in words, for `recommend` and for the report's first screen."""
+
+import math
+import shlex
+from collections.abc import Iterator
+
+from uqsweep.orchestrator.comparison.aggregation import PIXELS
+from uqsweep.orchestrator.comparison.candidates import Candidate
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.comparison.measures import MEASURES
+from uqsweep.orchestrator.comparison.recommendation import Recommendation, threshold_for
+from uqsweep.orchestrator.scoring.decisions import threshold_text
+from uqsweep.orchestrator.terminal import duration_text
+
+_HOPELESS = 1000  # times the data; beyond it an estimate of the cases needed means nothing
+
+
+def advice(found: Recommendation, run: str) -> str:
+    """All that `recommend` says. `run` is the run folder's path, for the command at the end."""
+    evidence, record = found.evidence, found.evidence.records[found.choice]
+    others = () if evidence.task == "ood" else ("balanced_accuracy", "accuracy", "nll")
+    scores = "; ".join(
+        f"{MEASURES[metric].name} {evidence.interval(found.choice, metric)}"
+        for metric in dict.fromkeys([found.metric, *others])
+        if evidence.has(metric)
+    )
+    lines = [
+        which_model(found),
+        f"On test images, with 95% intervals: {scores}. It trains in "
+        f"{duration_text(record.detail('fit_seconds'))} and predicts an image in "
+        f"{record.predict_ms:.2g} ms.",
+        *doubts(found),
+        *([] if found.fault else [f"To export it: {export_command(found, run)}"]),
+    ]
+    return "\n".join(lines)
+
+
+def which_model(found: Recommendation) -> str:
+    """The choice, the reason for it, and how it decides."""
+    evidence, name = found.evidence, MEASURES[found.metric].name
+    choice = found.choice if found.metric == "nll" else found.choice.unscaled
+    if found.fault:
+        return (
+            f"Use none of these for the {evidence.task} task. Even the best, {choice}, "
+            f"{found.fault}. Add images, or try other methods or a pretrained backbone."
+        )
+    ours, best = (
+        evidence.value(c, found.metric, "validation") for c in (found.choice, found.leader)
+    )
+    why = f"It has the best validation {name}, {ours:.3f}"
+    if found.choice != found.leader:
+        saving = evidence.records[found.leader].work / evidence.records[found.choice].work
+        why = (
+            f"Its validation {name}, {ours:.3f}, is shown to be within {found.margin:g} of the "
+            f"best ({best:.3f} for {found.leader.unscaled}), which is {saving:,.0f} "
+            "times the work"
+        )
+    elif other := found.passed_over:
+        record = evidence.records[other]
+        cause = "misses a class or barely tells them apart"
+        cause = "holds training data" if record.embeds_training_data else cause
+        why += (
+            f", apart from {other.unscaled}, which {cause if record.is_reliable else 'once failed'}"
+        )
+    text = f"Use {choice} for the {evidence.task} task. {_explained(evidence, choice)} {why}."
+    if evidence.task == "ood":
+        return text
+    threshold = threshold_for(evidence, found.metric, evidence.records[choice].first)
+    return f"{text} It {threshold_text(threshold, evidence.classes)}."
+
+
+def doubts(found: Recommendation) -> Iterator[str]:
+    """A sentence for each reason to hold the choice loosely."""
+    evidence, name = found.evidence, MEASURES[found.metric].name
+    if found.open_gaps and not found.fault:
+        yield _cannot_tell(found)
+    if len(evidence.records[found.choice].seeds) < 2:
+        yield (
+            "With one seed, the noise between seeds is unknown, and no interval or comparison "
+            "covers it. Use three or more before publishing."
+        )
+    if len(evidence.paired) > 1 and len(found.ranked) > 1 and evidence.has(found.metric):
+        yield (
+            "One fold's validation images are other folds' test images, which flatters the chosen "
+            f"method. Choosing within each fold gives a test {name} of "
+            f"{found.chosen_within_folds()}: publish that."
+        )
+
+
+def export_command(found: Recommendation, run: str) -> str:
+    """The command that exports exactly this choice."""
+    choice, evidence = found.choice, found.evidence
+    words = ["orchestrate", "export", run, "--method", choice.method, "--arch", choice.arch]
+    if any(c[::2] == choice[::2] and c.unscaled != choice.unscaled for c in evidence.records):
+        words += ["--variant", choice.unscaled.variant]
+    words += ["--task", "binary"] * (evidence.task != "multiclass")
+    words += ["--priority", "accuracy"] * (found.metric == "accuracy")
+    words += ["--uncalibrated"] * (found.metric == "nll" and not choice.is_scaled)
+    words += ["--include-training-data"] * evidence.records[choice].embeds_training_data
+    return shlex.join([*words, "--out", "model"])
+
+
+def _cannot_tell(found: Recommendation) -> str:
+    evidence, count = found.evidence, len(found.open_gaps)
+    cases = evidence.sample("validation", found.metric == "ood_auroc").bootstrap.groups
+    text = (
+        f"The {cases:,} validation cases cannot tell the leader from {count} other "
+        f"method{'s' * (count > 1)}."
+    )
+    if (growth := found.growth_needed) >= _HOPELESS:
+        return f"{text} They are too few to say how many would."
+    more = max(10, cases * (growth - 1))
+    more = round(more, 1 - math.floor(math.log10(more)))  # two digits are more than is known
+    return (
+        f"{text} If its leads are real, about {more:,.0f} more like them would settle "
+        f"{'half of them' if count > 1 else 'it'}."
+        + (" --folds 5 validates on about four times as many." if len(evidence.paired) == 1 else "")
+    )
+
+
+def _explained(evidence: Evidence, candidate: Candidate) -> str:
+    record = evidence.records[candidate]
+    name = record.first.details["summary"].partition(":")[0].rstrip(".")
+    if not record.detail("classical"):
+        return f"({name}.)"
+    source = "the pixels" if candidate.arch == PIXELS else "the network's features"
+    return f"({name}, on {source}.)"

@@ -1,0 +1,93 @@
+"""The report's further questions: when is deep learning worth it, and when a Bayesian method?"""
+
+from collections.abc import Iterator
+
+from uqsweep.orchestrator.comparison.aggregation import (
+    FINE_TUNED,
+    FROZEN,
+    NO_NETWORK,
+    SCRATCH,
+    approach,
+)
+from uqsweep.orchestrator.comparison.candidates import Candidate
+from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.comparison.measures import MEASURES
+from uqsweep.orchestrator.comparison.recommendation import Recommendation
+from uqsweep.orchestrator.comparison.statistics import significant
+from uqsweep.orchestrator.scoring.calibration import TARGET_ERROR
+
+Question = tuple[str, Candidate, Candidate, str]  # the question's text, challenger, rival, metric
+_APPROACH_QUESTIONS = (
+    ("Is deep learning worth it?", (SCRATCH, FROZEN, FINE_TUNED), (NO_NETWORK,)),
+    ("Do pretrained weights beat training from scratch?", (FROZEN, FINE_TUNED), (SCRATCH,)),
+    ("Does fine-tuning beat a frozen backbone?", (FINE_TUNED,), (FROZEN,)),
+)
+
+
+def further_answers(
+    found: Recommendation | None, ood: Evidence | None
+) -> Iterator[tuple[str, str]]:
+    """The questions that this run can answer, each with its answer in words."""
+    if found:
+        yield from _verdicts(found.evidence, list(_questions(found.evidence)))
+        yield "Does it know when it is unsure?", _referrals(found)
+    if ood and ood.has("ood_auroc") and ood.has("ood_auroc", "validation"):
+        leader = ood.ranked("ood_auroc", ood.unscaled)[0]
+        score = ood.interval(leader, "ood_auroc")
+        yield (
+            "Are unseen classes noticed?",
+            f"{'Mostly' if score.low >= 0.8 else 'Not reliably'}. The best on validation images, "
+            f"{leader}, tells them from known classes with an AUROC of {score}, where 0.5 is "
+            "chance.",
+        )
+
+
+def _referrals(found: Recommendation) -> str:
+    seeds = found.evidence.outcomes(found.choice)
+    share = found.evidence.interval(found.choice, "referred")
+    aim = f"Aiming at {TARGET_ERROR:.0%} errors, {found.choice.unscaled} refers"
+    if not (kept := sum((~seed.referred).sum() for seed in seeds)):
+        return f"{aim} every image to a person: the calibration images support no threshold."
+    wrong = sum((~seed.referred & (seed.decisions != seed.labels)).sum() for seed in seeds)
+    return (
+        f"{aim} a share of {share:.2f} of the test images to a person, and gets {wrong / kept:.1%} "
+        "of the rest wrong."
+    )
+
+
+def _questions(evidence: Evidence) -> Iterator[Question]:
+    ranked = evidence.ranked("balanced_accuracy", evidence.scaled)
+    for question, *sides in _APPROACH_QUESTIONS:
+        challenger, rival = (
+            next((c for c in ranked if approach(c.arch) in s), None) for s in sides
+        )
+        if challenger and rival:
+            yield question, challenger, rival, "balanced_accuracy"
+    averaging = [
+        candidate
+        for candidate, record in evidence.records.items()
+        if record.detail("draws") > 1 and not record.detail("classical")
+    ]
+    if averaging:
+        challenger = evidence.ranked("nll", averaging)[0]
+        if plain := [c for c in evidence.scaled if (c.method, c.arch) == ("sgd", challenger.arch)]:
+            question = "Does a Bayesian method or ensemble beat temperature scaling?"
+            yield question, challenger, evidence.ranked("nll", plain)[0], "nll"
+
+
+def _verdicts(evidence: Evidence, questions: list[Question]) -> Iterator[tuple[str, str]]:
+    gaps = [evidence.difference(a, b, metric) for _, a, b, metric in questions]
+    for (words, a, b, metric), gap, shown in zip(questions, gaps, significant(gaps), strict=True):
+        ahead = gap.value * MEASURES[metric].sign > 0
+        verdict = ("Yes" if ahead else "No") if shown else "The data cannot tell"
+        ours, theirs = (
+            f"{evidence.value(c, metric):.3f} for {c if metric == 'nll' else c.unscaled}"
+            for c in (a, b)
+        )
+        cost = evidence.records[a].seconds / max(evidence.records[b].seconds, 1e-3)
+        yield (
+            words,
+            f"{verdict}. Test {MEASURES[metric].name} is {ours} and {theirs}, a difference of "
+            f"{gap.value:+.3f} ± {gap.half_width:.3f}, in {cost:,.{int(cost < 10)}f} times the "
+            "time. Each led its kind on validation images.",
+        )
