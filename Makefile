@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data/covid-128
 
-.PHONY: setup demo test test-slow test-cluster lint docs findings bench bench-gpu bench-fidelity bench-memory bench-audit
+.PHONY: setup demo test test-slow test-cluster lint docs findings bench bench-gpu bench-fidelity bench-memory bench-audit bench-statistics bench-rare
 
 setup: .venv/installed
 
@@ -41,6 +41,12 @@ bench: setup
 
 bench-gpu bench-fidelity bench-memory bench-audit: bench-%: setup
 	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+bench-statistics: setup
+	$(BIN)/python -m benchmarks.error_rates $(ARGS)
+
+bench-rare: setup
+	$(BIN)/python -m benchmarks.rare_class "$(DATA)" runs/rare quick transfer
 
 # mypy and import-linter find the three folders under their installed name through a link.
 lint: setup
