@@ -13,6 +13,7 @@ from uqsweep.data.errors import InputError, unknown
 Builder = Callable[[int, int, bool], nn.Module]
 AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
 TIMM_PREFIX = "timm/"
+TRAINERS = ("sgd", "het", "sngp")  # the methods that train a network of their own
 PIXELS = "pixels"  # the `arch` of a classical method that uses no network
 
 
@@ -39,6 +40,8 @@ class Architecture:
     standardise: bool = True  # inputs, by the training images' mean and deviation
     # By method, the settings that suit it better than the method's own defaults.
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # On few images, the default epochs of a method's own network rise to give this many steps.
+    least_steps: int = 0
 
 
 _ARCHITECTURES: dict[str, Architecture] = {}
@@ -59,7 +62,7 @@ def register_architecture(name: str, **traits: Any) -> Callable[[AnyBuilder], An
 def adamw(lr: float, **more: Any) -> dict[str, dict[str, Any]]:
     """`Architecture.defaults` that train every method's own network with AdamW."""
     settings = {"optimizer": "adamw", "lr": lr, "weight_decay": 0.05, **more}
-    return dict.fromkeys(("sgd", "het", "sngp"), settings)
+    return dict.fromkeys(TRAINERS, settings)
 
 
 def architecture_names() -> list[str]:

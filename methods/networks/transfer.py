@@ -3,12 +3,12 @@
 from torch import nn
 
 from uqsweep.data.errors import unknown
-from uqsweep.methods.networks.architectures import Architecture, Outline, adamw
+from uqsweep.methods.networks.architectures import TRAINERS, Architecture, Outline, adamw
 from uqsweep.methods.networks.backbones import Backbone, Preprocessing, StateDict
 from uqsweep.methods.networks.encoders import Encoder, cut
 
 FROZEN, FINETUNED = "frozen", "finetuned"
-_HEAD_WIDTH = 64
+_HEAD_WIDTH, _LEAST_STEPS = 64, 200
 
 
 def backbone_and_mode(arch: str) -> tuple[str, str]:
@@ -34,8 +34,9 @@ HEAD = Architecture(
     _head,
     outline=lambda channels, size: Outline((channels + 1) * _HEAD_WIDTH, _HEAD_WIDTH, 1),
     standardise=False,
+    least_steps=_LEAST_STEPS,
     defaults={
-        **{name: {"weight_decay": 0.01} for name in ("sgd", "het", "sngp")},
+        **{name: {"weight_decay": 0.01} for name in TRAINERS},
         **{name: {"prior_precision": 30.0} for name in ("sgld", "psgld", "sghmc")},
         "livi": {"epochs": 6, "latent_side": 16, "hidden_side": 48},
         "features": {"components": 128},
@@ -64,5 +65,6 @@ def finetuned(
         build,
         lr_scale=0.2 if backbone.batch_norm else 0.01,
         standardise=False,
+        least_steps=_LEAST_STEPS,
         defaults=adamw(2e-3, body_lr_factor=body_lr_factor, epochs=6, batch_size=32),
     )

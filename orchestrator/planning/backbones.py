@@ -1,6 +1,5 @@
 """Fetch a sweep's pretrained backbones once, on the driver, so that workers need no internet."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -12,12 +11,12 @@ from uqsweep.data.digest import digest
 from uqsweep.methods.core import parts
 from uqsweep.methods.core.plugins import source_version
 from uqsweep.methods.networks import hub
-from uqsweep.methods.networks.architectures import PIXELS, architecture
+from uqsweep.methods.networks.architectures import architecture
 from uqsweep.methods.networks.backbones import Backbone
 from uqsweep.methods.networks.encoders import Encoder
 from uqsweep.methods.networks.network import ModelSpec
 from uqsweep.methods.networks.transfer import FROZEN, backbone_and_mode, is_frozen
-from uqsweep.orchestrator.config.settings import MethodSettings, Settings
+from uqsweep.orchestrator.config.settings import Settings
 
 _WEIGHTS_FILE, _DESCRIPTION_FILE = "weights.safetensors", "backbone.json"
 
@@ -56,15 +55,6 @@ def fetch_backbones(settings: Settings) -> dict[str, Pretrained]:
         for arch, (name, mode) in names.items()
         if mode
     }
-
-
-def own_defaults(arch: str, backbones: Mapping[str, Pretrained]) -> MethodSettings:
-    """The methods' defaults that an architecture brings with it."""
-    if arch == PIXELS:
-        return {}
-    backbone = backbones[arch].backbone if arch in backbones else None
-    found = ModelSpec(arch, classes=0, channels=0, size=0, backbone=backbone).architecture()
-    return {method: dict(values) for method, values in found.defaults.items()}
 
 
 def _fetched(name: str, size: int, frozen: bool, blocks: int) -> Pretrained:

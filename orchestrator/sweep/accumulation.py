@@ -8,7 +8,8 @@ from uqsweep.data.errors import InputError, listed
 from uqsweep.methods.core.registry import method_classes
 from uqsweep.methods.core.settings import earlier_values
 from uqsweep.orchestrator.config.settings import MethodSettings, Settings, merge
-from uqsweep.orchestrator.planning.backbones import Pretrained, own_defaults
+from uqsweep.orchestrator.planning.arch_defaults import own_defaults
+from uqsweep.orchestrator.planning.backbones import Pretrained
 from uqsweep.orchestrator.planning.method_settings import IMPLIED, ON, SEARCHED
 from uqsweep.orchestrator.planning.plan import Planner, Trial
 from uqsweep.orchestrator.storage.run_folder import RunFolder
@@ -34,7 +35,7 @@ def continued(settings: Settings, run: RunFolder) -> Settings:
 
 
 def with_arch_defaults(
-    settings: Settings, run: RunFolder, backbones: Mapping[str, Pretrained]
+    settings: Settings, run: RunFolder, backbones: Mapping[str, Pretrained], dataset: Dataset
 ) -> Settings:
     """The settings with each architecture's defaults spelt out.
 
@@ -42,11 +43,12 @@ def with_arch_defaults(
     An empty entry in the settings asks for none.
     """
     earlier, resolved = run.settings(), dict(settings.arch_defaults)
+    images = int((dataset.table["split"] == "train").sum())
     for arch in settings.archs:
         if earlier and arch in earlier.archs:
             own = earlier.arch_defaults.get(arch, {})
         else:
-            own = own_defaults(arch, backbones) if resolved.get(arch) != {} else {}
+            own = own_defaults(arch, backbones, images) if resolved.get(arch) != {} else {}
         resolved[arch] = merge(own, resolved.get(arch, {}))
     return settings.model_copy(update={"arch_defaults": resolved})
 

@@ -65,8 +65,8 @@ class Sweep:
         store = Store(run.store_url(settings))
         store.check_format()
         backbones = fetch_backbones(settings)  # before decoding, so that a failure comes at once
-        settings = validated(with_arch_defaults(settings, run, backbones))
         inputs = inputs or load_inputs(settings, run)
+        settings = validated(with_arch_defaults(settings, run, backbones, inputs.dataset))
         pair = earlier.binary if (earlier := run.settings()) else []
         tasks = resolve_tasks(inputs.dataset.classes, settings.tasks, settings.binary, pair)
         tasks = [replace(task, fold=fold) for fold in inputs.dataset.folds for task in tasks]

@@ -83,6 +83,18 @@ def test_one_encoding_serves_all_tasks_seeds_and_methods(pictures, tmp_path):
     assert fits.count("sgd") == 2 * 3 * 2  # lr needs no network of its own
 
 
+def test_few_images_get_more_epochs_unless_they_are_set(pictures, tmp_path):
+    def epochs(*settings):
+        flags = {"preset": "quick", "archs": f"{FROZEN},{TUNED},small"}
+        return [
+            t.fit.settings["epochs"] for t in plan(pictures, tmp_path, *settings, **flags).trials
+        ]
+
+    # About 78 training images are 2 batches of 64, or 3 of 32.
+    assert epochs() == [100, 67, 20]
+    assert epochs("sgd.epochs=3") == [3, 3, 3]
+
+
 def test_encodings_are_keyed_by_weights_preprocessing_and_pixels_alone(pictures, tmp_path):
     def keys(data, *settings, arch=FROZEN):
         return set(of_kind(EncodeJob, plan(data, tmp_path / "run", *settings, archs=arch)))
