@@ -62,7 +62,7 @@ def _cost(job: Job) -> float:
     """In units of training the `small` network on one image. The factors are rough timings."""
     if isinstance(job, EncodeJob):
         backbone = job.encoder.backbone
-        return len(job.images.rows) * backbone.parameters / 1e6 * (backbone.input_size / 128) ** 2
+        return len(job.images.rows) * backbone.parameters / 4e5 * (backbone.input_size / 128) ** 2
     fit, scale = fit_of(job), 1.0
     if job.runs_network and is_frozen(fit.problem.arch):
         scale = 0.02
