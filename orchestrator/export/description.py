@@ -9,7 +9,7 @@ from uqsweep.data.decoding.decode import DECODER_VERSION
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.scoring.decisions import plain_threshold
 
-MODEL_FORMAT = 3
+MODEL_FORMAT = 2
 
 
 class Description(BaseModel):

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from uqsweep.orchestrator.planning.trial_id import TrialId
 
-RUN_FORMAT = 3
+RUN_FORMAT = 2
 
 
 class TrialResult(BaseModel):
