@@ -28,7 +28,8 @@ class Projection(Method):
 
     def count(self, images: int, features: int) -> int:
         """The number of components that this many training images and features give."""
-        return min(self.components, images - 1, features)
+        # The last components of few images fit their noise, and new images have no spread there.
+        return min(self.components, max(1, images // 2), features)
 
     @torch.no_grad()
     def fit(self, context: Context) -> Parts:

@@ -16,7 +16,7 @@ DESCRIPTIONS = {
     "external": "Test sets from elsewhere, in any form that `data` takes.",
     "shift": "Also score test images under noise, blur, low contrast and JPEG compression.",
     "image_column": "A manifest's column of images. Default: found by its name.",
-    "label_column": "A manifest's column of labels. Default: found by its name.",
+    "label_column": "The labels: `COLUMN`, `COLUMN=VALUE`, `COLUMN=*`, `A,B,C` or `folder2`.",
     "group_column": "A manifest's column of patients, or `none` to ignore patients.",
     "group_pattern": "A regular expression that finds the patient in an image's path.",
     "split_from": "A run folder whose split is kept. Only images that it lacks are placed anew.",

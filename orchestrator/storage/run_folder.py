@@ -138,8 +138,8 @@ class RunFolder:
             return RunIndex(**content)
         except (ValueError, KeyError, TypeError):
             raise InputError(
-                f"{file} is damaged. Repeat the sweep with a new --out and --store "
-                f"{self.path / 'store'}, which trains nothing again."
+                f"{file} is damaged. Repeat the sweep with a new --out, --store "
+                f"{self.path / 'store'} and --split-from {self.path}, which trains nothing again."
             ) from None
 
 

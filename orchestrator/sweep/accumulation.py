@@ -43,7 +43,7 @@ def with_arch_defaults(
     An empty entry in the settings asks for none.
     """
     earlier, resolved = run.settings(), dict(settings.arch_defaults)
-    images = int((dataset.table["split"] == "train").sum())
+    images = min(int((fold.table["split"] == "train").sum()) for fold in dataset.folds.values())
     for arch in settings.archs:
         if earlier and arch in earlier.archs:
             own = earlier.arch_defaults.get(arch, {})

@@ -68,7 +68,7 @@ def earlier_split(run: str) -> EarlierSplit | None:
         return None
     if not _has_split(Path(run)):
         raise InputError(f"{run} holds no split. Pass the --out of a sweep to --split-from.")
-    if RunFolder(Path(run)).index.folds:
+    if _has_folds(Path(run)):
         raise InputError(f"{run} has folds, and no one split. Pass another run to --split-from.")
     file = Path(run, "split.csv")
     try:
@@ -80,10 +80,18 @@ def earlier_split(run: str) -> EarlierSplit | None:
     except (OSError, ValueError):
         raise InputError(f"{file} is not as a sweep wrote it. Undo the edit.") from None
     table = table.replace(_APOSTROPHE, r"\1", regex=True).drop_duplicates("image")
-    groups = groups.reindex(columns=["image", "group", "content"])
+    groups = groups.reindex(columns=["image", "group", "content"], fill_value="")
     return EarlierSplit(
         run, table.merge(groups, how="left", on="image").fillna({"content": ""}).astype(str)
     )
+
+
+def _has_folds(run: Path) -> bool:
+    try:
+        return bool(RunFolder(run).index.folds)
+    except InputError:  # run.json is damaged; with folds, split.csv lists each image many times
+        names = pd.read_csv(run / "split.csv", dtype=str, usecols=["image"])["image"]
+        return bool(names.duplicated().any())
 
 
 def _has_split(run: Path) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
@@ -54,8 +55,7 @@ def _files():
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
-        owner, name, *_, file = self.path.strip("/").split("/")
-        content = self.server.files.get(f"{owner}/{name}/{file}", b"")
+        content = self.server.files.get(re.sub("/resolve/[^/]+", "", self.path[1:]), b"")
         self.send_response(200 if content else 404)
         self.send_header("X-Repo-Commit", REVISION)
         self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')

@@ -132,7 +132,7 @@ def test_a_run_with_pretrained_true_reports_and_exports_and_is_never_mixed(pictu
     assert orchestrate("report", run).code == 0
     pd.testing.assert_frame_equal(results(run)[before.columns], before)
 
-    api.export(run, tmp_path / "model", calibrated=False)
+    api.export(run, tmp_path / "model", method="sgd", calibrated=False)
     expected = pd.read_parquet(run / before["predictions"][0])
     files = [pictures / name for name in expected["image"]]
     with mock.patch.dict(architectures._ARCHITECTURES):

@@ -147,3 +147,13 @@ def test_a_run_does_not_keep_its_split_when_the_data_changes(tmp_path):
     for patients in (range(36), [n // 2 for n in range(35)]):
         outcome = sweep(write(patients), run, "--methods", "sgd", "--dry-run")
         assert (outcome.code, "the data was 35 images" in outcome.output) == (2, True)
+
+
+def test_the_remedy_for_a_damaged_index_trains_nothing_again(pictures, tmp_path):
+    first = run_folder_without_ray(pictures, tmp_path / "run")
+    (first.run.path / "run.json").write_text("{")
+    assert "--split-from" in sweep(pictures, first.run.path, "--methods", "sgd").output
+    remedy = ["--store", first.store.url, "--split-from", first.run.path, "--dry-run"]
+    assert (
+        "0 jobs are left" in sweep(pictures, tmp_path / "new", "--methods", "sgd", *remedy).output
+    )

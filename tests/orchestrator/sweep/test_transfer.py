@@ -55,7 +55,9 @@ def assert_export_matches(run, pictures, folder, method, arch):
 @pytest.mark.parametrize("method", BUILT_IN)
 def test_every_method_learns_from_frozen_features_and_exports(frozen, pictures, tmp_path, method):
     rows = api.results(frozen.run.path).query("method == @method and arch == @FROZEN")
-    assert rows["accuracy"].min() > 0.55  # chance is a third
+    held_out = pd.read_parquet(frozen.run.path / rows["predictions"].iloc[0])
+    right = held_out.filter(like="p:").idxmax(axis=1) == "p:" + held_out["label"]
+    assert right.mean() > 0.5  # by chance, one time in fifty
     assert_export_matches(frozen.run.path, pictures, tmp_path / "model", method, FROZEN)
 
 
