@@ -41,7 +41,12 @@ available_node_types:
 file_mounts:
   ~/uqsweep-source/pyproject.toml: ./pyproject.toml
   ~/uqsweep-source/README.md: ./README.md
+  # The subfolders of data/ are named one by one, so that any images in there stay behind.
   ~/uqsweep-source/data: ./data
+  ~/uqsweep-source/data/audit: ./data/audit
+  ~/uqsweep-source/data/decoding: ./data/decoding
+  ~/uqsweep-source/data/reading: ./data/reading
+  ~/uqsweep-source/data/splitting: ./data/splitting
   ~/uqsweep-source/methods: ./methods
   ~/uqsweep-source/orchestrator: ./orchestrator
 rsync_exclude: [__pycache__]

@@ -34,6 +34,8 @@ def test_cluster_configs_are_valid_pinned_and_private(name):
         assert "ray-wheels" not in " ".join(commands)
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
     assert all((CHECKOUT / source).exists() for source in config["file_mounts"].values())
+    for package in CHECKOUT.glob("data/*/__init__.py"):
+        assert f"./data/{package.parent.name}" in config["file_mounts"].values()
 
 
 def test_a_cluster_at_zero_workers_is_planned_for_the_gpus_it_can_start(shared_ray, monkeypatch):
