@@ -18,9 +18,9 @@ from uqsweep.orchestrator.storage.run_index import RunIndex, TrialResult
 _DATA = "the data"
 
 
-def continued(settings: Settings, run: RunFolder) -> Settings:
+def continued(settings: Settings, earlier: Settings | None, run: RunFolder) -> Settings:
     """The settings, completed by the run folder's store, subgroups, searches and defaults."""
-    if (earlier := run.settings()) is None:
+    if earlier is None:
         return settings
     # A run with no results yet searches again, since the command may have changed. If it has
     # not, the search replays its points from the store.
@@ -35,14 +35,17 @@ def continued(settings: Settings, run: RunFolder) -> Settings:
 
 
 def with_arch_defaults(
-    settings: Settings, run: RunFolder, backbones: Mapping[str, Pretrained], dataset: Dataset
+    settings: Settings,
+    earlier: Settings | None,
+    backbones: Mapping[str, Pretrained],
+    dataset: Dataset,
 ) -> Settings:
     """The settings with each architecture's defaults spelt out.
 
     A run keeps those that it began with, so a release with better ones cannot alter its results.
     An empty entry in the settings asks for none.
     """
-    earlier, resolved = run.settings(), dict(settings.arch_defaults)
+    resolved = dict(settings.arch_defaults)
     images = min(int((fold.table["split"] == "train").sum()) for fold in dataset.folds.values())
     for arch in settings.archs:
         if earlier and arch in earlier.archs:

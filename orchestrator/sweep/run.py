@@ -61,13 +61,14 @@ class Sweep:
         plugins = plugins or tuple(PluginFile.read(Path(file)) for file in settings.plugins)
         load_plugins(plugins)
         run = RunFolder(out)
-        settings = validated(continued(settings, run))
+        earlier = run.settings()
+        settings = validated(continued(settings, earlier, run))
         store = Store(run.store_url(settings))
         store.check_format()
         backbones = fetch_backbones(settings)  # before decoding, so that a failure comes at once
         inputs = inputs or load_inputs(settings, run)
-        settings = validated(with_arch_defaults(settings, run, backbones, inputs.dataset))
-        pair = earlier.binary if (earlier := run.settings()) else []
+        settings = validated(with_arch_defaults(settings, earlier, backbones, inputs.dataset))
+        pair = earlier.binary if earlier else []
         tasks = resolve_tasks(inputs.dataset.classes, settings.tasks, settings.binary, pair)
         tasks = [replace(task, fold=fold) for fold in inputs.dataset.folds for task in tasks]
         planner = Planner(settings, inputs, backbones)
