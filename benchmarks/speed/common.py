@@ -9,11 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.speed.invocation import BUILD
 from uqsweep.orchestrator.config.settings import resolve_settings
 from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.sweep.run import Sweep
-
-BUILD = Path("build/bench").resolve()
 
 
 class Measurement(NamedTuple):
