@@ -13,6 +13,7 @@ import pandas as pd
 
 from uqsweep.data.decoding.decode import DECODER_VERSION, RESIZE_VERSION
 from uqsweep.data.decoding.feature_cache import FEATURES_FILE, feature_folder
+from uqsweep.data.decoding.mask_cache import MASKS_FILE, masked_folder
 from uqsweep.data.decoding.pixel_cache import (
     PIXELS_FILE,
     TABLE_FILE,
@@ -21,11 +22,18 @@ from uqsweep.data.decoding.pixel_cache import (
 )
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError, some
-from uqsweep.data.kinds import CLASSIFICATION
+from uqsweep.data.kinds import CLASSIFICATION, SEGMENTATION
 from uqsweep.data.reading.features import FeatureListing, holds_features, list_features
 from uqsweep.data.reading.label_kinds import NONE_KNOWN, as_asked, if_ordered
-from uqsweep.data.reading.listing import Features, Listing, ReadOptions, SetAside
-from uqsweep.data.reading.masks import MASKS
+from uqsweep.data.reading.listing import (
+    OUTLINED,
+    Features,
+    Listing,
+    MaskFiles,
+    ReadOptions,
+    SetAside,
+)
+from uqsweep.data.reading.masks import MASKS, TO_SEGMENT
 from uqsweep.data.reading.names import folded_label
 from uqsweep.data.reading.sources import list_source
 from uqsweep.data.splitting.earlier import EarlierSplit
@@ -47,6 +55,8 @@ _NOTES = (
     "features",
     "kind",
     "outputs",
+    "mask_coding",
+    "masks_key",
 )
 
 
@@ -71,6 +81,9 @@ class Dataset:
     features: Features = ()  # if any, each image is a row of these, and has no pixels
     kind: str = CLASSIFICATION  # of label; see `kinds`
     outputs: list[str] = field(default_factory=list)  # see `classes`; empty for classification
+    # For the background and each class, the grey value or the colour that the user's masks have.
+    mask_coding: list[list[int]] = field(default_factory=list)
+    masks_key: str = ""  # a hash of the array in `masks_file`
 
     def with_folds(self, splits: Sequence[Sequence[str]], names: Sequence[str]) -> "Dataset":
         """The data with a split for each fold. A name says what its fold leaves out, or is empty.
@@ -112,6 +125,16 @@ class Dataset:
         shape = np.load(self.pixels_file, mmap_mode="r").shape
         return self.keyed(digest(RESIZE_VERSION, shape, self.images["content"].tolist()))
 
+    @property
+    def masks_file(self) -> Path:
+        """For segmentation, a uint8 .npy of class indices: images × readers × height × width."""
+        return self.folder / MASKS_FILE
+
+    @cached_property
+    def readers(self) -> int:
+        """How many masks each image has."""
+        return np.load(self.masks_file, mmap_mode="r").shape[1] if self.masks_key else 0
+
     def keyed(self, key: str) -> str:
         """A hash of some of its images, changed if they are resized in an unusual way."""
         return digest(key, self.resizing) if self.resizing else key
@@ -123,13 +146,17 @@ class Dataset:
 
     @property
     def classes(self) -> list[str]:
-        """The outputs' names: the classes in use, sorted; the labels; or the column of numbers."""
+        """The outputs' names: the classes in use, sorted; the labels; or the column of numbers.
+
+        For segmentation they are the foreground classes, whose indices count from 1.
+        """
         return list(self.outputs) or sorted(self.table["label"].unique())
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of names, labels, groups, splits and pixels, equal at every image size."""
         columns = ["image", "label", "group", "split", "content"]
+        columns += ["mask_content"] * (self.kind == SEGMENTATION)
         columns += [_fold_column(fold) for fold in self.folds if fold]
         named = [[self.kind, *self.outputs]] if self.outputs else []
         return digest([*(self.table[column].tolist() for column in columns), *named])
@@ -155,7 +182,8 @@ class Dataset:
     def export(self, folder: Path) -> None:
         """Write all that another machine needs, without the original files."""
         folder.mkdir(parents=True)
-        for name in [FEATURES_FILE] if self.features else [PIXELS_FILE, THUMBNAILS_FILE]:
+        arrays = [FEATURES_FILE] if self.features else [PIXELS_FILE, THUMBNAILS_FILE]
+        for name in arrays + [MASKS_FILE] * bool(self.masks_key):
             shutil.copy2(self.folder / name, folder)
         self.images.to_parquet(folder / TABLE_FILE)
         self.details.to_parquet(folder / _DETAILS_FILE)
@@ -211,6 +239,8 @@ def load_unsplit(
     if holds_features(source, options):
         return _load_features(Path(source).expanduser(), options, least_classes)
     listing = as_asked(list_source(source, options), options)
+    if listing.masks:
+        return _load_masked(listing, listing.masks, size, options, decoder)
     if not listing.unusable:  # no skipped image can be the cause, so refuse before decoding
         _check_labels({entry.label for entry in listing.entries}, least_classes, listing)
     folder, skipped = decoded_folder(
@@ -218,6 +248,37 @@ def load_unsplit(
     )
     images = pd.read_parquet(folder / TABLE_FILE)
     _check_labels(set(images["label"].unique()), least_classes, listing)
+    return _grouped(listing, images, folder, skipped, options, decoder)
+
+
+def _load_masked(
+    listing: Listing, masks: MaskFiles, size: int, options: ReadOptions, decoder: int
+) -> Dataset:
+    folder, facts = masked_folder(listing, masks, size, options, decoder)
+    images = pd.read_parquet(folder / TABLE_FILE)
+    # Grouping compares labels, and the shares of two views of one patient always differ.
+    found = _grouped(
+        listing, images.assign(label=OUTLINED), folder, facts.unusable, options, decoder
+    )
+    return replace(
+        found,
+        images=found.images.assign(label=images["label"]),
+        how_read=[*found.how_read, *facts.how_read],
+        cautions=[*found.cautions, *facts.cautions],
+        outputs=facts.classes,
+        mask_coding=facts.coding,
+        masks_key=facts.key,
+    )
+
+
+def _grouped(
+    listing: Listing,
+    images: pd.DataFrame,
+    folder: Path,
+    skipped: list[str],
+    options: ReadOptions,
+    decoder: int,
+) -> Dataset:
     details = pd.DataFrame() if listing.details is None else listing.details
     details = details.reindex(images["image"], fill_value="").set_axis(images.index)
     images, kinship = grouped(images, details, replace(options, kind=listing.kind))
@@ -282,6 +343,7 @@ def _check_classes(classes: set[str], least: int, set_aside: SetAside) -> None:
             f"The data has one class, '{min(classes)}'. It needs two or more: pass the folder "
             "above the class folders, or check the label column."
             + (f" If {masks[0]} is no mask, pass --label-column folder1." if masks else "")
+            + (f"\n{TO_SEGMENT}" if masks else "")
         )
     if len(classes) > MAX_CLASSES:
         raise InputError(

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from uqsweep.data.dataset import Dataset
-from uqsweep.data.kinds import ABSENT, MULTILABEL, PRESENT, REGRESSION, label_values
+from uqsweep.data.kinds import ABSENT, MULTILABEL, PRESENT, REGRESSION, SEGMENTATION, label_values
 from uqsweep.data.reading.listing import SPLITS
 from uqsweep.data.splitting.ranges import ranges_of
 from uqsweep.data.splitting.strata import RANGES
 
 FEW_POSITIVES = 20  # patients; with fewer, a label has at most two in validation
+EMPTY = "(empty)"  # images in which no reader marks anything
 
 
 def balance_of(dataset: Dataset) -> dict[str, Any]:
@@ -31,6 +32,16 @@ def balance_of(dataset: Dataset) -> dict[str, Any]:
             "sizes": sizes,
             "unknown_labels": {n: count for n, count in marks.isna().sum().items() if count},
             "rare_labels": list(marks.columns[patients < FEW_POSITIVES]),
+        }
+    if dataset.kind == SEGMENTATION:
+        shares = label_values(SEGMENTATION, table["label"].tolist(), dataset.outputs)
+        present = pd.DataFrame(shares > 0, columns=dataset.outputs)
+        patients = present.groupby(table["group"].to_numpy()).any().sum()
+        empty = {EMPTY: ~present.any(axis=1)} if not present.any(axis=1).all() else {}
+        return {
+            "balance": _counted(present.assign(**empty), table),
+            "sizes": sizes,
+            "rare_labels": list(present.columns[patients < FEW_POSITIVES]),
         }
     counts = pd.crosstab(table["label"], table["split"]).reindex(columns=list(SPLITS), fill_value=0)
     return {"balance": counts.to_dict("index")}

@@ -41,13 +41,14 @@ def read_external(source: str, main: Dataset, size: int, options: ReadOptions) -
     column = "" if chosen_level(options.label_column) else options.label_column
     options = replace(options, label_column=column, known_classes=tuple(main.classes))
     options = replace(options, resizing=main.resizing, features=main.features, kind=main.kind)
+    options = replace(options, mask_coding=tuple(map(tuple, main.mask_coding)))
     if main.features and not holds_features(source, options):
         raise InputError(f"The data is features, so {source} must be a table or an npz of them.")
     external = load_unsplit(source, size, options, least_classes=1, decoder=main.decoder)
     if external.features != main.features:
         raise InputError(f"The data is images, and {source} is features. Pass images.")
     if main.outputs:  # reading has put its labels in the same order
-        return replace(external, outputs=main.outputs)
+        return replace(external, outputs=main.outputs, mask_coding=main.mask_coding)
     spelling = {folded_label(name): name for name in main.classes}
     labels = external.images["label"].map(
         {name: spelling.get(folded_label(name), name) for name in external.images["label"].unique()}

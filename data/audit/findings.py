@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import pandas as pd
 from pydantic import BaseModel
 
-from uqsweep.data.audit.balance import FEW_POSITIVES, balance_of, in_conflict
+from uqsweep.data.audit.balance import EMPTY, FEW_POSITIVES, balance_of, in_conflict
+from uqsweep.data.audit.outlines import MaskAudit, audit_masks
 from uqsweep.data.audit.records import Sparse
 from uqsweep.data.audit.shortcuts import BLIND, Floor, floors
 from uqsweep.data.dataset import Dataset
-from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION
+from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, SEGMENTATION
 from uqsweep.data.reading.listing import SPLITS, SetAside, counted
 from uqsweep.data.splitting.split import LEFT_OUT
 
@@ -18,6 +19,7 @@ _FEW_TEST_IMAGES = 30  # with 30, a recall near 0.8 is uncertain by ±14 points 
 _FEW_CASES = 50  # with 50, an accuracy near 0.8 is uncertain by ±11 points
 _FEW_PATIENTS = 20  # with fewer, a class has at most two in validation
 _MAE_SPREAD = math.sqrt(math.pi / 2 - 1)  # a half-normal's standard deviation over its mean
+_DICE_SPREAD = 0.2  # an example of the standard deviation of Dice over images
 _USES = {
     "validation": "They decide every choice, so the choices are little better than chance",
     "calibration": "They set every threshold, so the promised coverage and error are rough",
@@ -71,8 +73,9 @@ class Audit(Sparse, BaseModel):
     sizes: dict[str, int] = {}  # split to images, where `balance` does not add up to them
     unknown_labels: dict[str, int] = {}  # label to the images for which it is blank or uncertain
     rare_labels: list[str] = []  # labels with too few positive or negative images to judge
+    masks: MaskAudit | None = None
 
-    omitted = ("kind", "sizes", "unknown_labels", "rare_labels")
+    omitted = ("kind", "sizes", "unknown_labels", "rare_labels", "masks")
 
     @property
     def margin(self) -> float:
@@ -103,11 +106,19 @@ class Audit(Sparse, BaseModel):
                 f"{sum(self.unknown_labels.values()):,} blank or uncertain labels are left out of "
                 f"the loss and the figures: {_first_ten(counts)}."
             )
+        if self.masks:
+            yield from self.masks.findings()
         cases = f"With {self.test_groups:,} independent test cases"
         at_least = "at least " * bool(self.folds)
         if self.kind == REGRESSION:
             share = 1.96 * _MAE_SPREAD / math.sqrt(max(1, self.test_groups))
             yield f"{cases}, an MAE is uncertain by {at_least}±{share:.0%} (95%, normal errors)."
+        elif self.kind == SEGMENTATION:
+            points = 1.96 * _DICE_SPREAD / math.sqrt(max(1, self.test_groups))
+            yield (
+                f"{cases}, a mean Dice is uncertain by {at_least}±{points:.3f} (95%, if images "
+                f"differ by {_DICE_SPREAD})."
+            )
         else:
             whose = "a label's" if self.kind == MULTILABEL else "an"
             yield (
@@ -162,6 +173,7 @@ class Audit(Sparse, BaseModel):
                         "recognising where an image came from."
                     )
         tested = {c: sum(n.values()) if self.folds else n["test"] for c, n in self.balance.items()}
+        tested.pop(EMPTY, None)
         if thin := [name for name, count in tested.items() if count < _FEW_TEST_IMAGES]:
             yield (
                 f"Fewer than {_FEW_TEST_IMAGES} {'positive ' * (self.kind == MULTILABEL)}test "
@@ -198,7 +210,12 @@ class Audit(Sparse, BaseModel):
         return ""
 
     def _too_few(self) -> Iterator[str]:
-        if self.rare_labels:
+        if self.rare_labels and self.masks:
+            yield (
+                f"These classes are in the masks of under {FEW_POSITIVES} patients or distinct "
+                f"images, which is too few to judge: {_first_ten(self.rare_labels)}."
+            )
+        elif self.rare_labels:
             yield (
                 f"These labels have under {FEW_POSITIVES} patients or distinct images that are "
                 f"positive, or negative, which is too few to judge: {_first_ten(self.rare_labels)}."
@@ -213,7 +230,7 @@ class Audit(Sparse, BaseModel):
             )
         for split in SPLITS[1:3] if self.folds else SPLITS[1:]:
             lacking = [name for name, splits in self.balance.items() if not splits[split]]
-            if lacking := [name for name in lacking if name not in self.rare_labels]:
+            if lacking := [name for name in lacking if name not in (*self.rare_labels, EMPTY)]:
                 yield f"The {split} part has no image of: {_first_ten(lacking)}."
         if self.few_patients and self.kind != CLASSIFICATION:
             yield (
@@ -264,6 +281,7 @@ def audit(
         folds=len(dataset.fold_names),
         kind=dataset.kind,
         **balance_of(dataset),
+        masks=audit_masks(dataset) if dataset.masks_key else None,
         patients=len(_patients(dataset)),
         test_groups=table.loc[table["split"] == "test", "group"].nunique(),
         floors={task: floors(dataset, names) for task, names in tasks.items()},

@@ -7,11 +7,19 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from uqsweep.data.audit.outlines import mean_mask_scores
 from uqsweep.data.audit.records import Sparse
 from uqsweep.data.cache import cached_value
 from uqsweep.data.dataset import Dataset
 from uqsweep.data.digest import digest
-from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, label_values, rated_labels
+from uqsweep.data.kinds import (
+    CLASSIFICATION,
+    MULTILABEL,
+    REGRESSION,
+    SEGMENTATION,
+    label_values,
+    rated_labels,
+)
 
 LARGEST_CLASS = "always the largest class"
 # The floor that looks at no image, which comes first.
@@ -19,6 +27,7 @@ BLIND = {
     CLASSIFICATION: LARGEST_CLASS,
     REGRESSION: "always the median",
     MULTILABEL: "always the prevalence",
+    SEGMENTATION: "always the mean mask",
 }
 _MOST_TRAINING_IMAGES = 20_000  # bounds the time that the forests take
 
@@ -31,7 +40,8 @@ class Floor(Sparse, BaseModel):
     balanced_accuracy: float | None = None
     # The balanced accuracy with a threshold that favours rare classes, as the methods have.
     thresholded: float | None = None
-    metrics: dict[str, float] = {}  # `mae` and `rmse` for numbers; `auroc` for several labels
+    # `mae` and `rmse` for numbers; `auroc` for several labels; `dice` and `iou` for masks
+    metrics: dict[str, float] = {}
 
     omitted = ("metrics",)
 
@@ -44,6 +54,7 @@ def floors(dataset: Dataset, classes: Sequence[str]) -> list[Floor]:
     """
     stated = dataset.table[["storage", "site"]].to_numpy().tolist()
     key = digest("floors 3", dataset.fingerprint, stated, sorted(classes))
+    key = digest(key, dataset.masks_key) if dataset.masks_key else key
     found = cached_value(key, lambda: [floor.model_dump() for floor in _measured(dataset, classes)])
     return [Floor(**floor) for floor in found]
 
@@ -52,6 +63,9 @@ def _measured(dataset: Dataset, classes: Sequence[str]) -> list[Floor]:
     folds = [fold for fold in dataset.folds.values() if len(fold.select(classes, ["test"]))]
     if not folds:
         return []
+    if dataset.kind == SEGMENTATION:
+        scores = mean_mask_scores(folds)
+        return [Floor(cue=BLIND[SEGMENTATION], metrics=scores)] if scores else []
     if dataset.kind != CLASSIFICATION:
         return _numeric_floors(folds)
     guesses = pd.concat(guess for fold in folds for guess in _guesses(fold, classes))

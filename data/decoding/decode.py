@@ -80,16 +80,22 @@ def _from_array(values: np.ndarray, version: int) -> Image.Image:
     return Image.fromarray(to_eight_bits(values, version))
 
 
-def _from_file(content: bytes, version: int) -> tuple[Image.Image, str]:
+def opened(content: bytes) -> ImageFile:
+    """An image file, not yet decoded. Raises ValueError if it is none, or over the limits."""
     try:
         file = Image.open(io.BytesIO(content), formats=_FORMATS)
     except UnidentifiedImageError:
         raise ValueError("is damaged, or not PNG, JPEG, TIFF, BMP, WebP or DICOM") from None
     # Cameras save JPEGs with a preview frame, as MPO.
     check_dimensions(*file.size, 1 if file.format == "MPO" else getattr(file, "n_frames", 1))
+    return file
+
+
+def _from_file(content: bytes, version: int) -> tuple[Image.Image, str]:
+    file = opened(content)
     storage = f"{file.format} {file.mode}"
     image: Image.Image = file
-    if (deep := _deep_values(file, content)) is not None:
+    if (deep := deep_values(file, content)) is not None:
         image = _from_array(deep[:, :, : 3 if deep.shape[2] > 2 else 1], version)
         if version > 1 and file.mode == "RGBA":
             spare_bits = max(0, int(deep.max()).bit_length() - 8)  # opaque is 4095 in 12 bits
@@ -101,7 +107,7 @@ def _from_file(content: bytes, version: int) -> tuple[Image.Image, str]:
     return _from_array(np.asarray(image), version) if image.mode[0] in "IF" else image, storage
 
 
-def _deep_values(file: ImageFile, content: bytes) -> np.ndarray | None:
+def deep_values(file: ImageFile, content: bytes) -> np.ndarray | None:
     """Height × width × channels, of the deep images that Pillow would misread.
 
     It keeps only the high byte of colour, which leaves a 12-bit image black, and it mistakes the

@@ -4,10 +4,10 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -24,11 +24,14 @@ from uqsweep.data.decoding.decode import (
 )
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError, listed
+from uqsweep.data.masks import write_rows
 from uqsweep.data.reading.listing import Entry, Listing
 
 PIXELS_FILE, THUMBNAILS_FILE, TABLE_FILE = "pixels.npy", "thumbnails.npy", "images.parquet"
 _UNREADABLE_FILE = "unreadable.json"
 _CHUNK = 256
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def decoded_folder(
@@ -70,13 +73,17 @@ def require_usable(unusable: list[str], usable: int, skip: bool, notes: list[str
         )
 
 
-def _build(listing: Listing, size: int, version: int, resizing: str, folder: Path) -> None:
-    needed = len(listing.entries) * (2 * size * size + 2000)
+def require_space(needed: int, folder: Path) -> None:
+    """Refuse to fill a folder of the cache with more bytes than its disk has free."""
     if needed > shutil.disk_usage(folder.parent).free:
         raise InputError(
             f"Decoding needs at least {needed / 1e9:.1f} GB in {folder.parent}. Free some space, "
             "or set UQSWEEP_CACHE to a larger disk."
         )
+
+
+def _build(listing: Listing, size: int, version: int, resizing: str, folder: Path) -> None:
+    require_space(len(listing.entries) * (2 * size * size + 2000), folder)
     folder.mkdir()
     _write(listing, size, version, resizing, folder)
 
@@ -113,24 +120,32 @@ def _write(listing: Listing, size: int, version: int, resizing: str, folder: Pat
 def _write_pixels(spool: IO[bytes], channels: list[int], size: int, target: Path) -> None:
     spool.seek(0)
     shape = (size, size, max(channels))
-    with target.open("wb") as file:
-        header = {"descr": "|u1", "fortran_order": False, "shape": (len(channels), *shape)}
-        np.lib.format.write_array_header_1_0(file, header)
-        for count in channels:
-            pixels = np.frombuffer(spool.read(size * size * count), np.uint8)
-            file.write(np.broadcast_to(pixels.reshape(size, size, count), shape).tobytes())
+    rows = (np.frombuffer(spool.read(size * size * count), np.uint8) for count in channels)
+    pixels = (np.broadcast_to(row.reshape(size, size, -1), shape) for row in rows)
+    write_rows(target, (len(channels), *shape), pixels)
 
 
 def decode_all(
     listing: Listing, size: int, version: int = DECODER_VERSION, resizing: str = ""
 ) -> Iterator[Decoded | str]:
     """Decode in threads. Yields, in the listing's order, each image or why it is unreadable."""
+    return in_threads(
+        lambda entry: _decode(listing, entry.image, size, version, resizing), listing.entries
+    )
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Sequence[Item], chunk: int = _CHUNK
+) -> Iterator[Result]:
+    """Each item's result, in order. At most `chunk` of them wait in memory."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-        for start in range(0, len(listing.entries), _CHUNK):
-            chunk = listing.entries[start : start + _CHUNK]
-            yield from threads.map(
-                lambda entry: _decode(listing, entry.image, size, version, resizing), chunk
-            )
+        for start in range(0, len(items), chunk):
+            yield from threads.map(work, items[start : start + chunk])
+
+
+def cause_of(error: Exception) -> str:
+    """Why a file could not be read, on one line."""
+    return " ".join(str(getattr(error, "strerror", None) or error).split())
 
 
 def _decode(listing: Listing, name: str, size: int, version: int, resizing: str) -> Decoded | str:
@@ -143,4 +158,4 @@ def _decode(listing: Listing, name: str, size: int, version: int, resizing: str)
     except InputError:
         raise
     except Exception as error:  # decoders raise many types on a damaged file
-        return " ".join(str(getattr(error, "strerror", None) or error).split())
+        return cause_of(error)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from uqsweep.data.reading.names import EXAMINATION, split_named
+from uqsweep.data.reading.names import EXAMINATION, MASK_WORDS, READER, split_named, words
 
 _ID = "(id|no|nr|num|number|code)?"
 _PERSON = "(patient|subject|participant|person)"
@@ -43,6 +43,12 @@ def matching_columns(row: Row, role: str, given: str) -> list[int]:
     listed = [_named(row, name) for name in given.split(",")]
     before_value = _named(row, given.rpartition("=")[0]) if "=" in given[1:] else []
     return before_value or ([at for found in listed for at in found] if all(listed) else [])
+
+
+def is_mask_name(column: str) -> bool:
+    """Whether a column is named as one of masks is, such as `mask_path` or `reader2`."""
+    pattern = rf"\b({MASK_WORDS}|{READER}|(mask|seg)(path|file|filename)|label (path|file|map))\b"
+    return bool(re.search(pattern, " ".join(words(column))))
 
 
 def chosen_value(column: str, given: str) -> str:

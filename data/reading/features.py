@@ -65,7 +65,11 @@ def holds_features(source: str, options: ReadOptions) -> bool:
     if suffix == ".npz":
         with open_archive(file, MAX_UNPACKED_BYTES) as archive:
             return not any(name.endswith("images.npy") for name in archive.namelist())
-    if options.image_column or stored_image_columns(FileTree(file.parent), file.name):
+    if (
+        options.image_column
+        or options.mask_column
+        or stored_image_columns(FileTree(file.parent), file.name)
+    ):
         return False
     try:
         start = read_cells(file, FIRST_ROWS)

@@ -20,7 +20,7 @@ from uqsweep.data.reading.sheets import read_sheet
 from uqsweep.data.reading.survey import Survey, survey_tables
 from uqsweep.data.reading.tables import stored_image_columns
 
-_OTHER_TABLES = "tables or texts that were not used"
+OTHER_TABLES = "tables or texts that were not used"
 
 
 def list_tree(tree: FileTree, options: ReadOptions) -> Listing:
@@ -32,7 +32,7 @@ def list_tree(tree: FileTree, options: ReadOptions) -> Listing:
         names = tree.inventory.tables
         if not images and (stored := [n for n in names if stored_image_columns(tree, n)]):
             return _from_tables(finder, Survey(labelling=stored), options, set_aside, "")
-        set_aside[_OTHER_TABLES] = names
+        set_aside[OTHER_TABLES] = names
         return Listing([Entry(n, "") for n in images], tree.read, "", unusable, [], set_aside)
     tables = survey_tables(finder, options)
     settled = bool(chosen_level(options.label_column) or options.trust_labels)
@@ -74,9 +74,9 @@ def list_tree(tree: FileTree, options: ReadOptions) -> Listing:
         _require_agreement(listing, finder, tables.labelling, options, level)
     elif not settled and set(options.known_classes).isdisjoint(levels.names_at(level)):
         _require_no_other_labels(listing, finder, tables, options, level)
-    set_aside[_OTHER_TABLES] = [n for n in tree.inventory.tables if n not in tables.describing]
+    set_aside[OTHER_TABLES] = [n for n in tree.inventory.tables if n not in tables.describing]
     listing = replace(listing, how_read=[*listing.how_read, *tables.remarks()])
-    return _with_details(listing, finder, tables.describing, options)
+    return with_details(listing, finder, tables.describing, options)
 
 
 def _images_to_classify(tree: FileTree, options: ReadOptions) -> tuple[list[str], SetAside]:
@@ -159,7 +159,7 @@ def _from_tables(
             + listed([shlex.quote(str(tree.path / name)) for name in names])
         )
     listing = list_tables(finder, names, options)
-    set_aside[_OTHER_TABLES] = [name for name in tree.inventory.tables if name not in names]
+    set_aside[OTHER_TABLES] = [name for name in tree.inventory.tables if name not in names]
     return replace(
         listing,
         unusable=[*tree.inventory.unusable, *listing.unusable],
@@ -233,7 +233,7 @@ def _one_to_one(pairs: Set[tuple[object, str]]) -> bool:
     return len(pairs) == len(dict(pairs)) == len({second for _, second in pairs})
 
 
-def _with_details(
+def with_details(
     listing: Listing, finder: Finder, tables: list[str], options: ReadOptions
 ) -> Listing:
     """Add what tables say about images that their folders label: patients, sites and splits."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from uqsweep.data.errors import InputError
-from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, all_unknown
+from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, SEGMENTATION, all_unknown
 from uqsweep.data.reading.columns import chosen_value
 from uqsweep.data.reading.findings import are_vectors, one_hot_classes, read_lists, read_vectors
 from uqsweep.data.reading.labels import (
@@ -32,6 +32,11 @@ def read_labels(
 
     With `names`, a cell holds the joined cells of those 0/1 columns.
     """
+    if options.kind == SEGMENTATION:
+        raise InputError(
+            "Segmentation needs images and their masks, and this data has none. Pass a folder with "
+            "images/ beside masks/, or a table with the columns image and mask."
+        )
     choice = chosen_value(column, options.label_column) or AS_WRITTEN * options.trust_labels
     values = Counter({cell: count for cell, count in cells.items() if cell not in NO_LABEL})
     vectors = bool(names) or (not choice and are_vectors(values))

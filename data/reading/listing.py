@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from uqsweep.data.errors import InputError
-from uqsweep.data.kinds import CLASSIFICATION
+from uqsweep.data.kinds import CLASSIFICATION, SEGMENTATION
 
 if TYPE_CHECKING:  # the command line imports this module, and must start quickly
     import numpy as np
@@ -19,6 +19,8 @@ MAX_FILE_BYTES = 1_000_000_000
 SetAside = dict[str, list[str]]  # a kind of file that is not used, to the files of that kind
 # For each number in a row of features, its column and what of it; see `feature_columns`.
 Features = tuple[tuple[str, str], ...]
+Readers = tuple[tuple[str, ...], ...]  # for each reader, the files that together are one mask
+OUTLINED = "outlined"  # the label of an image with masks, until those are decoded
 
 
 class Entry(NamedTuple):
@@ -29,6 +31,22 @@ class Entry(NamedTuple):
     given_split: str = ""  # the split that the data itself puts the image in
     patient: str = ""
     site: str = ""
+
+
+@dataclass(frozen=True)
+class MaskFiles:
+    """The masks of a listing's images, and how to read each by its name."""
+
+    files: dict[str, Readers]  # by image
+    read: Callable[[str], bytes]
+    stamp: str  # changes whenever a mask's content may have
+    readers: int
+    class_names: tuple[str, ...] = ()  # of the indices from 0, if the data names them
+
+    @property
+    def names(self) -> set[str]:
+        """All the files."""
+        return {name for readers in self.files.values() for parts in readers for name in parts}
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,7 @@ class Listing:
     label_column: str = ""
     kind: str = CLASSIFICATION
     outputs: tuple[str, ...] = ()  # the labels' names, or the column of numbers; not classes
+    masks: MaskFiles | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +85,16 @@ class ReadOptions:
     ignore_columns: tuple[str, ...] = ()
     features: Features = ()  # those of a model, or of the main data
     kind: str = ""  # of label, one of `KINDS`; empty to choose it from the labels
+    mask_column: str = ""  # COLUMN, or A,B for several readers
+    mask_coding: tuple[tuple[int, ...], ...] = ()  # that of the main data; see `Dataset`
+
+    def __post_init__(self) -> None:
+        if self.mask_column and self.kind not in ("", SEGMENTATION):
+            raise InputError(
+                f"--mask-column is for segmentation, and the tasks are {self.kind}. Leave out one."
+            )
+        if self.mask_column:
+            object.__setattr__(self, "kind", SEGMENTATION)
 
 
 def counted(set_aside: SetAside) -> str:

@@ -10,13 +10,22 @@ from pathlib import Path
 import pandas as pd
 
 from uqsweep.data.errors import InputError, listed
+from uqsweep.data.kinds import SEGMENTATION
 from uqsweep.data.reading.files import FileTree, Inventory, unsupported
 from uqsweep.data.reading.finder import Finder
 from uqsweep.data.reading.label_columns import with_labels, with_patients
 from uqsweep.data.reading.label_kinds import read_labels
 from uqsweep.data.reading.labels import Labels
-from uqsweep.data.reading.listing import Entry, Listing, ReadOptions, SetAside, check_count
-from uqsweep.data.reading.masks import MASKS, annotations
+from uqsweep.data.reading.listing import (
+    OUTLINED,
+    Entry,
+    Listing,
+    ReadOptions,
+    SetAside,
+    check_count,
+)
+from uqsweep.data.reading.mask_columns import mask_columns, masks_of, may_segment, with_masks
+from uqsweep.data.reading.masks import MASKS, TO_SEGMENT, annotations
 from uqsweep.data.reading.names import PERSON, folded_label, split_named
 from uqsweep.data.reading.sheets import Sheet, read_sheet
 from uqsweep.data.reading.tables import StoredImages
@@ -31,6 +40,7 @@ def list_manifest(file: Path, options: ReadOptions) -> Listing:
     finder = Finder(FileTree(file.parent))
     listing = list_tables(finder, [file.name], options)
     tree, used = finder.tree, {entry.image for entry in listing.entries}
+    used |= listing.masks.names if listing.masks else set()
     found = tree.inventory if finder.has_walked else _inventory_around(tree, used)
     unusable = {line.partition(": ")[0] for line in listing.unusable}
     masks = set(found.images) - set(finder.images) if finder.has_walked else set()
@@ -77,9 +87,14 @@ def list_tables(finder: Finder, names: Sequence[str], options: ReadOptions) -> L
             if cause:
                 where = f"line {line}" + (f" of {sheet.name}" if len(sheets) > 1 else "")
                 unusable[f"{entry.image or 'the image'}: {cause} ({where})"] = entry.image
-            elif entries.setdefault(entry.image, entry) == entry:
-                origins.setdefault(entry.image, (number, row))
-            else:
+                continue
+            first, at = origins.setdefault(entry.image, (number, row))
+            if (first, at) != (number, row) and _masks(sheets[first], at) != _masks(sheet, row):
+                raise InputError(
+                    f"Line {line} of {sheet.file} lists {entry.image} again, with another mask. "
+                    "Give it one row, with a column for each reader: mask_1, mask_2 and so on."
+                )
+            if entries.setdefault(entry.image, entry) != entry:
                 raise InputError(
                     f"Line {line} of {sheet.file} lists {entry.image} again, with other values. "
                     "Keep one row."
@@ -90,16 +105,22 @@ def list_tables(finder: Finder, names: Sequence[str], options: ReadOptions) -> L
             f"The images that {sheets[0].file} lists are not below its folder. Put them there, or "
             f"pass the folder that holds both. {IF_FEATURES}" + listed(list(unusable), 5)
         )
+    outlines = None
+    if sheets[0].masks:
+        outlines, causes = masks_of(sheets, finder, origins)
+        unusable |= {f"{image}: {cause}": image for image, cause in causes.items()}
+        origins = {image: origins[image] for image in outlines.files}
     stored = {
         number: StoredImages(tree, sheet.name, sheet.columns["image"])
         for number, sheet in enumerate(sheets)
         if sheet.stores_images
     }
     files = sorted(name for name, (number, _) in origins.items() if number not in stored)
-    masks = annotations(files, tree.read, {entry.label for entry in entries.values()})
+    classes = {entry.label for entry in entries.values()}
+    masks = set() if outlines else annotations(files, tree.read, classes)
     set_aside: SetAside = {MASKS: sorted(masks)}
     if finder.has_walked:
-        seen = entries.keys() | unusable.values()
+        seen = entries.keys() | unusable.values() | (outlines.names if outlines else set())
         set_aside[_UNLISTED] = [name for name in finder.images if name not in seen]
     # Stored images keep the order of their rows, so that each row group is unpacked once.
     order = [name for name in files if name not in masks]
@@ -120,6 +141,7 @@ def list_tables(finder: Finder, names: Sequence[str], options: ReadOptions) -> L
         )
 
     roles = ", ".join(f"{name} as {role}" for role, name in sheets[0].columns.items())
+    roles += "".join(f", {name} as mask" for name in sheets[0].masks)
     return Listing(
         in_order,
         read,
@@ -132,21 +154,46 @@ def list_tables(finder: Finder, names: Sequence[str], options: ReadOptions) -> L
         sheets[0].columns.get("label", ""),
         labels.kind,
         labels.outputs,
+        outlines,
     )
 
 
 def _sheets(finder: Finder, names: Sequence[str], options: ReadOptions) -> list[Sheet]:
     sheets = [read_sheet(finder, name, options) for name in names]
     if options.needs_labels:
-        sheets = with_labels(sheets, options)
+        sheets = _with_labels_or_masks(sheets, finder, options)
     asked = options.group_column or options.group_pattern or not options.needs_labels
     return sheets if asked else list(map(with_patients, sheets))
+
+
+def _with_labels_or_masks(sheets: list[Sheet], finder: Finder, options: ReadOptions) -> list[Sheet]:
+    """Masks are the labels if they are asked for, or if the sheets have no others."""
+    found = [mask_columns(s, finder, options) if may_segment(options) else [] for s in sheets]
+    if options.kind != SEGMENTATION:
+        try:
+            labelled = with_labels(sheets, options)
+        except InputError:
+            if options.label_column or not all(found):
+                raise
+        else:
+            if not all(found):
+                return labelled
+            values = {cell for s in labelled for cell in s.cells[s.columns["label"]]} - {""}
+            if len(values) > 1 and labelled[0].columns["label"] not in found[0]:
+                return [replace(sheet, notes=(*sheet.notes, TO_SEGMENT)) for sheet in labelled]
+    return [with_masks(s, names, options) for s, names in zip(sheets, found, strict=True)]
+
+
+def _masks(sheet: Sheet, row: int) -> list[str]:
+    return [sheet.cells[column].iloc[row] for column in sheet.masks]
 
 
 def labels_in(sheets: list[Sheet], options: ReadOptions) -> Labels:
     """What the cells of the sheets' label columns mean."""
     if not options.needs_labels:
         return Labels({})
+    if sheets[0].masks:
+        return Labels({"": OUTLINED}, kind=SEGMENTATION)
     cells = Counter(cell for s in sheets for cell in s.cells[s.columns["label"]].tolist())
     labels = read_labels(cells, sheets[0].columns["label"], options, sheets[0].findings)
     notes = dict.fromkeys(note for sheet in sheets for note in sheet.notes)
@@ -218,5 +265,6 @@ def _details(sheets: list[Sheet], origins: dict[str, tuple[int, int]]) -> pd.Dat
         used = [
             sheet.columns[role] for role in ("image", "label", "split") if role in sheet.columns
         ]
+        used += sheet.masks
         frames.append(sheet.cells.drop(columns=used).iloc[list(rows.values())].set_axis(list(rows)))
     return pd.concat(frames).fillna("")

@@ -17,6 +17,7 @@ from uqsweep.data.reading.listing import MAX_PIXELS
 from uqsweep.data.reading.names import IMAGE_WORDS, folded, split_named, stem_of, words
 
 MASKS = "masks, overlays or annotations"
+TO_SEGMENT = "The images have masks. To learn those, pass --tasks segmentation."
 Read = Callable[[str], bytes]
 _WORDS = (
     "masks?|segs?|segm|segmentations?|gts?|ground[ _-]?truths?|annos?|annot|annotations?|annotated"

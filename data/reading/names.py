@@ -8,6 +8,8 @@ from functools import lru_cache
 PERSON = "patient|person|subject|subj|sub|participant|volunteer|donor|pat|pt|pid"
 EXAMINATION = "case|study|exam|series|slide|video|lesion|specimen|accession"
 IMAGE_WORDS = "images?|imgs?|jpegimages|scans?|originals?|orig|raw|inputs?|frames"
+MASK_WORDS = "masks?|segs?|segm|segmentations?|gts?|ground truths?|annos?|annot|annotations?"
+READER = "reader|rater|annotator|observer|expert|grader|radiologist"
 _SPLIT_SPELLINGS = {
     "train": "train|training",
     "validation": "val|valid|validate|validation|dev",

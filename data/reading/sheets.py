@@ -14,6 +14,7 @@ from uqsweep.data.reading.columns import (
     COLUMN_NAMES,
     Row,
     flagged_split,
+    is_mask_name,
     is_split,
     matching_columns,
 )
@@ -45,6 +46,7 @@ class Sheet:
     stores_images: bool
     findings: tuple[str, ...] = ()  # the labels' names, if the label column joins 0/1 columns
     notes: tuple[str, ...] = ()  # sentences on how the label column was chosen
+    masks: tuple[str, ...] = ()  # a column for each reader, if the labels are masks
 
     def images_named(self, cell: str, finder: Finder) -> list[str]:
         """The images that a cell of the image column could mean, or all those of its folder."""
@@ -76,8 +78,9 @@ def read_sheet(finder: Finder, name: str, options: ReadOptions, most: int | None
         "label": options.label_column,
         "patient": options.group_column,
     }
-    if stored and not given["image"]:
-        given["image"] = stored[(matching_columns(stored, "image", "") or [0])[0]]
+    pictures = [column for column in stored if not is_mask_name(column)]
+    if pictures and not given["image"]:
+        given["image"] = pictures[(matching_columns(pictures, "image", "") or [0])[0]]
     layout = _layout(finder, name, given, ("image",) if stored else ("image", "label"))
     lines = [line for line in itertools.islice(layout.rows, most) if any(line[1])]
     header = layout.header or [str(n + 1) for n in range(_usual_width(row for _, row in lines))]
@@ -229,10 +232,12 @@ def _by_cells(
         first = above  # a row whose image is missing
     rows = itertools.chain(start[first:], lines)
     named = header and matching_columns(header, "image", "")
-    if given or (named and set(named) & set(candidates)):
+    masks = {n for n, name in enumerate(header or []) if is_mask_name(name)}
+    if given or (named and (set(named) & set(candidates) or masks >= set(candidates))):
         return _Layout(header, rows, None, names_folders)
     if header:  # a column with no name holds the numbers of the rows
         names = dict(enumerate(header))
+        candidates = [n for n in candidates if n not in masks] or candidates
         candidates = [
             n for n in candidates if not re.fullmatch(r"(Unnamed: \d+)?", names.get(n, ""))
         ] or candidates

@@ -10,9 +10,9 @@ from uqsweep.data.errors import InputError
 from uqsweep.data.reading.archives import ZipTree
 from uqsweep.data.reading.arrays import list_npz
 from uqsweep.data.reading.files import TABLE_SUFFIXES, FileTree, unsupported
-from uqsweep.data.reading.folders import list_tree
 from uqsweep.data.reading.listing import Entry, Listing, ReadOptions
 from uqsweep.data.reading.manifests import IF_FEATURES, list_manifest
+from uqsweep.data.reading.mask_trees import list_labelled
 from uqsweep.data.reading.sheets import NoImageColumn
 
 KAGGLE_HANDLE = "tawsifurrahman/covid19-radiography-database"
@@ -25,14 +25,14 @@ def list_source(source: str, options: ReadOptions = ReadOptions()) -> Listing:  
     path = _fetch_covid() if source == "covid" else Path(source).expanduser()
     suffix = path.suffix.lower() if path.is_file() else ""
     if path.is_dir():
-        return list_tree(FileTree(path), options)
+        return list_labelled(FileTree(path), options)
     if suffix in TABLE_SUFFIXES:
         try:
             return list_manifest(path, options)
         except NoImageColumn as error:
             raise NoImageColumn(f"{error} {IF_FEATURES}") from None
     if suffix == ".zip":
-        return list_tree(ZipTree(path), options)
+        return list_labelled(ZipTree(path), options)
     if suffix == ".npz":
         return list_npz(path, options)
     if suffix and (cause := unsupported(path.name)):

@@ -137,6 +137,14 @@ def _parquet_rows(tree: FileTree, name: str) -> Iterator[list[Any]]:
     yield from map(list, zip(*columns, strict=True))
 
 
+def mask_class_names(tree: FileTree, name: str, column: str) -> tuple[str, ...]:
+    """The names that a Parquet file gives to the indices in a column's masks, if any."""
+    if not name.lower().endswith(".parquet"):
+        return ()
+    with _parquet(tree, name) as file:
+        return tuple(class_names(file.schema_arrow).get(column, {}).values())
+
+
 def class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
     """Hugging Face stores a class as a number, and the names in the file's metadata."""
     try:

@@ -1,4 +1,4 @@
-"""What a split spreads evenly over its parts: classes, ranges of a number, or findings."""
+"""What a split spreads evenly over its parts: classes, ranges of a number, findings or areas."""
 
 from collections import Counter
 from functools import cache
@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 
 from uqsweep.data.digest import digest
-from uqsweep.data.kinds import ABSENT, MULTILABEL, PRESENT, REGRESSION, label_values
+from uqsweep.data.kinds import (
+    ABSENT,
+    JOINER,
+    MULTILABEL,
+    PRESENT,
+    REGRESSION,
+    SEGMENTATION,
+    label_texts,
+    label_values,
+)
 
 EVERY = "every image"  # the last stratum of each image, where the labels are not classes
 RANGES = (
@@ -20,16 +29,27 @@ Strata = tuple[str, ...]
 def strata_of(table: pd.DataFrame, kind: str) -> list[Strata]:
     """The strata that each row of `identity, label, group` is in."""
     if kind == REGRESSION:
-        return _quantiles(table)
+        return _quantiles(table, label_values(kind, table["label"].tolist(), []))
+    if kind == SEGMENTATION:
+        return _areas(table)
     if kind == MULTILABEL:
         return _findings(table["label"].tolist())
     return [(label,) for label in table["label"].tolist()]
 
 
-def _quantiles(table: pd.DataFrame) -> list[Strata]:
+def _areas(table: pd.DataFrame) -> list[Strata]:
+    """The range of the foreground's area, and the rarer side of each class that some masks lack."""
+    labels = table["label"].tolist()
+    shares = label_values(SEGMENTATION, labels, labels[0].split(JOINER))
+    present = _findings(label_texts(MULTILABEL, (shares > 0).astype(int)))
+    ranges = _quantiles(table, shares.sum(axis=1))
+    return [(*own[:-1], *more) for own, more in zip(present, ranges, strict=True)]
+
+
+def _quantiles(table: pd.DataFrame, values: np.ndarray) -> list[Strata]:
     """A group's images share the range of their mean."""
     groups = (
-        table.assign(value=label_values(REGRESSION, table["label"].tolist(), []))
+        table.assign(value=values)
         .groupby("group")
         .agg(value=("value", "mean"), size=("value", "size"), identity=("identity", "min"))
     )

@@ -15,7 +15,7 @@ from uqsweep.data.reading.listing import ReadOptions
 from uqsweep.orchestrator.api.sources import AnyPath, data_source, listed_sources, plain
 from uqsweep.orchestrator.api.views import html_view
 from uqsweep.orchestrator.config.presets import PRESETS
-from uqsweep.orchestrator.config.settings import as_list, kind_asked
+from uqsweep.orchestrator.config.settings import as_list, as_text, kind_asked
 from uqsweep.orchestrator.exits import explained_os_errors
 from uqsweep.orchestrator.planning.inputs import Inputs, external_names
 from uqsweep.orchestrator.planning.tasks import resolve_tasks
@@ -74,6 +74,7 @@ def audit(
     tasks: str | Sequence[str] = "",
     image_column: str = "",
     label_column: str = "",
+    mask_column: str | Sequence[str] = "",
     group_column: str = "",
     group_pattern: str = "",
     feature_columns: str | Sequence[str] = "",
@@ -111,6 +112,7 @@ def audit(
         feature_columns=tuple(as_list(plain(feature_columns))),
         ignore_columns=tuple(as_list(plain(ignore_columns))),
         kind=kind_asked(as_list(plain(tasks))),
+        mask_column=as_text(mask_column),
     )
     # The audit does not depend on the size; this one leaves a cache that `quick` can use.
     size = PRESETS["quick"]["image_size"]

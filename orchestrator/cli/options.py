@@ -25,6 +25,7 @@ Plugins = Annotated[Texts, option("FILE.py", DESCRIPTIONS["plugins"], "--plugin"
 External = Annotated[Texts, option("PATH", DESCRIPTIONS["external"], "--external")]
 ImageColumn = Annotated[Text, option("NAME", DESCRIPTIONS["image_column"])]
 LabelColumn = Annotated[Text, option("NAME", DESCRIPTIONS["label_column"])]
+MaskColumn = Annotated[Text, option("A,B", DESCRIPTIONS["mask_column"])]
 GroupColumn = Annotated[Text, option("NAME|none", DESCRIPTIONS["group_column"])]
 GroupPattern = Annotated[Text, option("REGEX", DESCRIPTIONS["group_pattern"])]
 FeatureColumns = Annotated[Text, option("A,B*", DESCRIPTIONS["feature_columns"])]

@@ -8,7 +8,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from uqsweep.data.errors import InputError, unknown
-from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION
+from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, SEGMENTATION
 from uqsweep.data.reading.features import holds_features
 from uqsweep.data.reading.files import COLLECTION_SUFFIXES
 from uqsweep.data.reading.listing import ReadOptions
@@ -21,7 +21,8 @@ from uqsweep.orchestrator.config.own_inputs import (
 from uqsweep.orchestrator.config.presets import PRESETS
 
 CLASS_TASKS = ("multiclass", "binary", "ood")
-TASKS = (*CLASS_TASKS, REGRESSION, MULTILABEL)  # each further kind of label has one, of its name
+# Each further kind of label has one task, of its name.
+TASKS = (*CLASS_TASKS, REGRESSION, MULTILABEL, SEGMENTATION)
 IN_FOLD = " fold "  # joins a task to a fold's number in `tuned`, as in "binary fold 2"
 NAMED_DATA = ("covid", "digits")
 _MAX_CONFIG_BYTES = 5_000_000
@@ -34,6 +35,11 @@ def as_list(value: Any) -> Any:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return list(dict.fromkeys(value))
     return value
+
+
+def as_text(value: Any) -> Any:
+    """Accept a list wherever `a,b` is meant."""
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
 def _as_texts(value: Any) -> Any:
@@ -76,6 +82,7 @@ class Settings(BaseModel):
     shift: bool = False
     image_column: str = ""
     label_column: str = ""
+    mask_column: Annotated[str, BeforeValidator(as_text)] = ""
     group_column: str = ""
     group_pattern: str = ""
     feature_columns: Names = []
@@ -101,7 +108,8 @@ class Settings(BaseModel):
     @property
     def kind(self) -> str:
         """The kind of label that the settings ask for, or nothing if the data is to show it."""
-        return kind_asked([*self.tasks, *["binary"] * bool(self.binary)])
+        asked = kind_asked([*self.tasks, *["binary"] * bool(self.binary)])
+        return asked or SEGMENTATION * bool(self.mask_column)
 
     @property
     def read_options(self) -> ReadOptions:
@@ -117,6 +125,7 @@ class Settings(BaseModel):
             feature_columns=tuple(self.feature_columns),
             ignore_columns=tuple(self.ignore_columns),
             kind=self.kind,
+            mask_column=self.mask_column,
         )
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uqsweep.data.errors import InputError, unknown
-from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, label_values
+from uqsweep.data.errors import InputError, some, unknown
+from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, SEGMENTATION, label_values
 from uqsweep.data.reading.labels import sickness
 from uqsweep.orchestrator.config.settings import CLASS_TASKS, IN_FOLD, TASKS
 
@@ -20,11 +20,13 @@ _TASKS = {
     CLASSIFICATION: CLASS_TASKS,
     REGRESSION: ("regression",),
     MULTILABEL: ("multilabel",),
+    SEGMENTATION: ("segmentation",),
 }
 _LABELS = {
     CLASSIFICATION: "one class an image",
     REGRESSION: "a number for each image",
     MULTILABEL: "several labels an image",
+    SEGMENTATION: "a mask for each image",
 }
 
 
@@ -44,7 +46,7 @@ class Task:
 
     @property
     def kind(self) -> str:
-        """`classification`, `regression` or `multilabel`."""
+        """Its kind of label, one of `KINDS`."""
         return kind_of(self.name)
 
     @property
@@ -101,13 +103,15 @@ class Task:
         known = tuple(c for c in found if c in self.classes)
         # Classes of the main data that the binary model lacks are scored by `ood` instead.
         excluded = main if self.name == "binary" else known
-        return [some for some in (known, tuple(c for c in found if c not in excluded)) if some]
+        return [own for own in (known, tuple(c for c in found if c not in excluded)) if own]
 
     def __str__(self) -> str:
         if self.kind == REGRESSION:
             return f"regression of {self.classes[0]}"
         if self.kind == MULTILABEL:
             return f"multilabel, with {len(self.classes):,} labels"
+        if self.kind == SEGMENTATION:
+            return f"segmentation of {some(self.classes, 5)}"
         if self.name == "binary":
             return f"binary ({self.classes[0]} is negative, {self.classes[1]} positive)"
         return self.name

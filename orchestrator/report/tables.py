@@ -20,6 +20,7 @@ from uqsweep.orchestrator.scoring.targets import TARGETS, target_for
 from uqsweep.orchestrator.storage.results_csv import IN_LABEL_UNIT
 
 _OF_CLASSES = {name: (name.replace("_", " "), ".3f") for name in ("accuracy", "balanced_accuracy")}
+_METRIC_NAMES = {"dice": "Dice", "iou": "IoU"}
 MOST_RHAT = 1.1  # as in methods.core.diagnostics, which would import torch
 
 
@@ -48,7 +49,7 @@ def audit_tables(audit: Audit) -> list[Table]:
     balance = pd.DataFrame.from_dict(audit.balance, orient="index")
     total = pd.Series(audit.sizes) if audit.sizes else balance.sum()
     balance = pd.concat([balance, total.to_frame("(all)").T]).astype(str)
-    counted = balance.reset_index(names=TARGETS[audit.kind].counted_by)
+    counted = balance.reset_index(names="class" if audit.masks else TARGETS[audit.kind].counted_by)
     floors = [
         {"task": task} | _floor_cells(floor)
         for task, task_floors in audit.floors.items()
@@ -67,7 +68,8 @@ def audit_tables(audit: Audit) -> list[Table]:
 def _floor_cells(floor: Floor) -> dict[str, str]:
     if floor.metrics:
         scores = {
-            name.upper(): f"{value:#.4g}".rstrip(".") for name, value in floor.metrics.items()
+            _METRIC_NAMES.get(name, name.upper()): f"{value:#.4g}".rstrip(".")
+            for name, value in floor.metrics.items()
         }
         return {"predicted by": floor.cue} | scores
     return {

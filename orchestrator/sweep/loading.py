@@ -21,7 +21,14 @@ from uqsweep.orchestrator.storage.run_folder import RunFolder, read_groups, read
 from uqsweep.orchestrator.sweep.accumulation import holds_data
 
 # A command that changes one of these asks for another reading, and not for the run's own.
-_READING = ("image_column", "label_column", "group_column", "group_pattern", "split_from")
+_READING = (
+    "image_column",
+    "label_column",
+    "mask_column",
+    "group_column",
+    "group_pattern",
+    "split_from",
+)
 _READ_AS_BEFORE = (
     "This run goes on with the data as an earlier uqsweep read it. A new run would read it "
     "differently, or refuse it: `orchestrate audit` shows how."
