@@ -1,136 +1,128 @@
-"""Five methods in torch-uncertainty and in a sweep, with one network, epochs and draws.
+"""Five methods in torch-uncertainty and in a sweep, with one network, recipe, epochs and draws.
 
-The peer trains with Adam and no augmentation, and gets its images as one tensor. Its imports are
-not timed, while our time is the whole command, with Ray's start and the report.
+Each side is a new process, timed from start to exit with its imports. The peer starts from ready
+tensors, and scores test images. The sweep also starts Ray, scores validation and calibration
+images, and writes its report.
 """
 
-import copy
-import logging
-import warnings
-from collections.abc import Callable, Iterable
+import sys
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, TensorDataset
-from torch_uncertainty import TUTrainer
-from torch_uncertainty.methods import SWAG, CheckpointCollector, deep_ensembles, mc_dropout
-from torch_uncertainty.optim import SGHMC
-from torch_uncertainty.routines import ClassificationRoutine
-from torch_uncertainty.transforms import RepeatTarget
 
-from benchmarks.speed.common import Measurement, fresh_folder, planned, sweep_seconds, timed
-from benchmarks.speed.loop import as_tensor
+from benchmarks.speed.common import (
+    Measurement,
+    fresh_folder,
+    job_seconds,
+    nll_by_method,
+    planned,
+    sweep_side,
+)
+from benchmarks.speed.invocation import INVOCATION
+from benchmarks.speed.loop import as_tensor, bfloat16_speedup
+from benchmarks.speed.peer_program import INPUT_FILE, OUTPUT_FILE
+from benchmarks.speed.sides import Side, interleaved, nll_condition
 from uqsweep.methods.networks.network import Network
-from uqsweep.orchestrator import api
-from uqsweep.orchestrator.planning.jobs import ImageSet
-from uqsweep.orchestrator.scheduling.resources import this_machine
+from uqsweep.methods.training.prior import shared_precision
+from uqsweep.methods.training.tempering import tempering
+from uqsweep.methods.training.weights import _MOST_BATCH_NORM_IMAGES
+from uqsweep.orchestrator.planning.jobs import FitJob, ImageSet, with_ancestors
+from uqsweep.orchestrator.scheduling.resources import this_machine, weights_of
 from uqsweep.orchestrator.sweep.run import Sweep
+from uqsweep.orchestrator.worker.execution import run_job
 
-EPOCHS, MEMBERS, DRAWS, SWAG_EPOCHS, BURN_IN = 15, 3, 16, 5, 5
-METHODS = ("sgd", "mcd", "de", "swag", "sghmc")
-OURS = [
-    *(f"sgd.epochs={EPOCHS}", f"mcd.samples={DRAWS}", f"de.members={MEMBERS}"),
-    *(f"swag.epochs={SWAG_EPOCHS}", f"swag.samples={DRAWS}"),
-    *("sghmc.cycle=1", f"sghmc.burn_in={BURN_IN}", f"sghmc.samples={EPOCHS - BURN_IN}"),
-]
-Optimiser = Callable[[Iterable[Tensor]], torch.optim.Optimizer]
-Scores = dict[str, float]
+FLAGS = {"methods": "sgd,mcd,de,swag,sghmc", "tasks": "multiclass"}
+_FROM_SCRATCH = (
+    *("sgd.epochs=15", "mcd.samples=16", "de.members=3", "swag.epochs=5", "swag.samples=16"),
+    *("sghmc.cycle=1", "sghmc.burn_in=5", "sghmc.samples=10"),
+)
+_REHEARSAL = ("seeds=2", "sgd.epochs=4", "de.members=2", "sghmc.samples=3", "swag.samples=4")
 
 
-class Peer:
-    """The five methods in torch-uncertainty, on a sweep's split. Each returns its test scores."""
-
-    def __init__(self, sweep: Sweep) -> None:
-        trial, runtime = sweep.trials[0], sweep.worker_config().open(this_machine().cpus)
-        self._problem = trial.fit.problem
-        self._training_images = runtime.images(trial.fit.train, trial.fit)
-
-        def loader(chosen: ImageSet, shuffle: bool = False) -> DataLoader:
-            images = runtime.images(chosen, trial.fit)
-            pixels = as_tensor(images).clone(memory_format=torch.contiguous_format)
-            return DataLoader(TensorDataset(pixels, images.labels), 64, shuffle)
-
-        self._train, self._validation = loader(trial.fit.train, True), loader(trial.fit.validation)
-        self._test = loader(sweep.planner.images(trial.task, trial.task.classes, ("test",))[1])
-        self._plain = self._network()
-
-    def sgd(self) -> Scores:
-        """Train the plain network. Call it before `mcd` and `sghmc`, which reuse that network."""
-        return self._scores(self._plain, EPOCHS, ensemble=False)
-
-    def mcd(self) -> Scores:
-        """Monte Carlo dropout on the trained plain network."""
-        return self._scores(mc_dropout(self._plain, DRAWS), epochs=0)
-
-    def de(self) -> Scores:
-        """A deep ensemble of new networks."""
-        members = deep_ensembles([self._network() for _ in range(MEMBERS)])
-        return self._scores(members, EPOCHS, targets=RepeatTarget(MEMBERS))
-
-    def swag(self) -> Scores:
-        """SWAG on a new network, collecting iterates after the plain network's epochs."""
-        model = SWAG(self._network(), cycle_start=EPOCHS - 1, cycle_length=1, num_estimators=DRAWS)
-        return self._scores(model, EPOCHS + SWAG_EPOCHS)
-
-    def sghmc(self) -> Scores:
-        """SGHMC from the trained plain network."""
-        start = copy.deepcopy(self._plain).train()  # a warm start, as ours has by default
-        model = CheckpointCollector(start, BURN_IN, 1, use_final_model=False)
-        return self._scores(model, EPOCHS, optimiser=SGHMC)
-
-    def _network(self) -> Network:
-        network = Network(self._problem)
-        network.normalise_like(self._training_images)
-        return network.train()
-
-    def _scores(
-        self,
-        model: nn.Module,
-        epochs: int,
-        ensemble: bool = True,
-        targets: nn.Module | None = None,
-        optimiser: Optimiser = torch.optim.Adam,
-    ) -> Scores:
-        routine = ClassificationRoutine(
-            model,
-            self._problem.classes,
-            nn.CrossEntropyLoss(),
-            is_ensemble=ensemble,
-            format_batch_fn=targets,
-            optim_recipe=optimiser(model.parameters()),
-        )
-        trainer = TUTrainer(
-            accelerator="cpu",
-            max_epochs=epochs,
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        if epochs:
-            trainer.fit(routine, self._train, self._validation)
-        found = trainer.test(routine, self._test, verbose=False)[0]
-        return {"accuracy": found["test/cls/Acc"], "nll": found["test/cls/NLL"]}
+def from_scratch(data: Path) -> Measurement:
+    """The peer's time as a multiple of ours, for one seed of `quick`'s network."""
+    return _compared(data, "peer", "quick", *_FROM_SCRATCH)
 
 
-def measure(data: Path) -> Measurement:
-    """The peer's time as a multiple of ours, and whether our NLL is as low for every method."""
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    run, flags = fresh_folder("peer"), {"methods": ",".join(METHODS), "tasks": "multiclass"}
-    torch.manual_seed(0)
-    peer, theirs = Peer(planned(data, run, *OURS, **flags)), {}
-    our_seconds = sweep_seconds(data, run, *OURS, **flags)
-    rows = api.results(run).query("variant == 'base'").set_index("method")
-    ours = rows[["accuracy", "nll"]].to_dict("index")
-    with warnings.catch_warnings(action="ignore"):
-        for name in METHODS:
-            seconds, scores = timed(getattr(peer, name))
-            theirs[name] = scores | {"seconds": seconds}
-    their_seconds = sum(scores["seconds"] for scores in theirs.values())
+def frozen(data: Path) -> Measurement:
+    """The same for five seeds of `transfer`, at its own settings, with the features cached."""
+    return _compared(data, "peer_frozen", "transfer")
+
+
+def _compared(data: Path, name: str, preset: str, *assignments: str) -> Measurement:
+    assignments += _REHEARSAL * INVOCATION.rehearsal
+    run, folder = fresh_folder(name), fresh_folder(f"{name}-theirs")
+    flags = FLAGS | {"preset": preset}
+    speedup = _prepare(planned(data, folder / "run", *assignments, **flags), folder)
+    peer = Side([sys.executable, "-m", "benchmarks.speed.peer_program", str(folder)], folder)
+    ours = sweep_side(data, run, *assignments, **flags)
+    ours.seconds("--dry-run")
+    their_seconds, (our_seconds,) = interleaved(peer, [ours])
+    if isinstance(our_seconds, Exception):
+        raise our_seconds
+    tasks = pd.read_json(folder / OUTPUT_FILE)
     details = {
-        "ours": {"seconds": our_seconds, **ours},
-        "torch-uncertainty": {"seconds": their_seconds, **theirs},
-        "condition_met": all(ours[name]["nll"] <= theirs[name]["nll"] for name in METHODS),
+        "seconds": {"ours": our_seconds, "theirs": their_seconds},
+        "job_seconds": {"ours": job_seconds(run, False), "theirs": tasks["seconds"].sum()},
+        "their_job_seconds": tasks.groupby("method")["seconds"].sum().to_dict(),
+        "their_bfloat16": {"speedup": speedup, "used": speedup > 1},
+        **nll_condition(
+            nll_by_method(run),
+            tasks.query("method != 'train'").groupby("method")["nll"].mean(skipna=False).to_dict(),
+        ),
     }
     return Measurement(their_seconds / our_seconds, details)
+
+
+def _prepare(sweep: Sweep, folder: Path) -> float:
+    """Save the sweep's network, inputs and recipes for the peer. Returns its gain from bfloat16."""
+    fits = {trial.id.method: trial.fit for trial in sweep.trials}
+    trial, fit, cores = sweep.trials[0], fits["sgd"], this_machine().cpus
+    sweep.store.initialise()
+    sweep.stage_weights()
+    runtime = sweep.worker_config().open(cores)
+    for job in with_ancestors(*fit.needs).values():  # any features, and their projection
+        run_job(job, runtime)
+    network = Network(fit.problem)
+    if fit.problem.architecture().standardise:
+        network.normalise_like(runtime.images(fit.train, fit))
+
+    def tensors(chosen: ImageSet) -> tuple[Tensor, Tensor]:
+        images = runtime.images(chosen, fit)
+        return (as_tensor(images) - network.mean) / network.deviation, images.labels
+
+    test = trial.held_out.images.subset(
+        (trial.held_out_table["split"] == "test").values.nonzero()[0]
+    )
+    sets = {"train": fit.train, "validation": fit.validation, "test": test}
+    given: dict[str, Any] = {name: tensors(images) for name, images in sets.items()}
+    plain = nn.Sequential(*network.body, network.dropout, network.head)
+    torch.save(plain, folder / "network.pt")
+    torch.set_num_threads(1)
+    speedup = bfloat16_speedup(plain, *given["train"], fit.settings["batch_size"])
+    given |= {name: _recipe(job) for name, job in fits.items()} | {
+        "seeds": sweep.planner.settings.seeds,
+        "classes": fit.problem.classes,
+        "cores": cores,
+        "bfloat16": speedup > 1,
+        "batch": len(next(runtime.images(fit.train, fit).batches())[1]),  # for predicting
+        "batch_norm_images": _MOST_BATCH_NORM_IMAGES,
+    }
+    torch.save(given, folder / INPUT_FILE)
+    return speedup
+
+
+def _recipe(fit: FitJob) -> dict[str, Any]:
+    """A fit's settings, with numbers for those that follow from the network or from sgd."""
+    recipe = dict(fit.settings)
+    if "lr" in recipe:
+        recipe["lr"] *= fit.problem.lr_scale
+    if "temperature" in recipe:
+        usual = fit.instance.usual_temperature
+        recipe["temperature"] = tempering(recipe["temperature"], usual, weights_of(fit.problem))
+    if recipe.get("prior_precision") == "sgd":
+        recipe["prior_precision"] = shared_precision(fit.parents[0].instance, len(fit.train.rows))
+    return recipe
