@@ -35,7 +35,7 @@ from uqsweep.data.masks import areas, rows_of, write_rows
 from uqsweep.data.reading.listing import Listing, MaskFiles, ReadOptions
 
 MASKS_FILE, _FACTS_FILE = "masks.npy", "masks.json"
-MASKS_VERSION = 1  # raise this when unchanged files give other masks
+MASKS_VERSION = 2  # raise this when unchanged files give other masks
 _GRID_SIDE = 256  # the most pixels along an axis, unless the model's images have more
 _SAME_SHAPE = 0.01  # by which the ratios of width to height may differ, from rounding
 _CHUNK = 32
@@ -47,11 +47,11 @@ class MaskFacts:
     """What decoding found out about a set's masks."""
 
     unusable: list[str]
-    classes: list[str] = field(default_factory=list)
-    coding: list[list[int]] = field(default_factory=list)
-    key: str = ""
-    how_read: list[str] = field(default_factory=list)
-    cautions: list[str] = field(default_factory=list)
+    classes: list[str]
+    coding: list[list[int]]
+    key: str
+    how_read: list[str]
+    cautions: list[str]
 
 
 def masked_folder(
@@ -67,11 +67,11 @@ def masked_folder(
     asked = masks.stamp, files, masks.class_names, options.mask_coding
     key = digest(MASKS_VERSION, decoded.name, *asked)
     folder = cached_path(
-        f"images-{key}", lambda to: _build(decoded, listing, masks, size, options, to)
+        f"images-{key}", lambda to: _build(decoded, skipped, listing, masks, size, options, to)
     )
     facts = MaskFacts(**json.loads((folder / _FACTS_FILE).read_bytes()))
     unusable = sorted([*skipped, *facts.unusable])
-    require_usable(unusable, len(facts.classes), options.skip_unreadable, listing.how_read)
+    require_usable(unusable, 1, options.skip_unreadable, listing.how_read)
     return folder, replace(facts, unusable=unusable)
 
 
@@ -105,36 +105,39 @@ class _Survey:
 
 
 def _build(
-    decoded: Path, listing: Listing, masks: MaskFiles, size: int, options: ReadOptions, folder: Path
+    decoded: Path,
+    skipped: list[str],
+    listing: Listing,
+    masks: MaskFiles,
+    size: int,
+    options: ReadOptions,
+    folder: Path,
 ) -> None:
     table = pd.read_parquet(decoded / TABLE_FILE)
     survey = _surveyed(table, listing, masks)
-    facts = MaskFacts(survey.unusable)
+    unusable = sorted([*skipped, *survey.unusable])
+    require_usable(unusable, len(survey.rows), options.skip_unreadable, listing.how_read)
     folder.mkdir()
-    if survey.rows:
-        known = options.mask_coding
-        coding = coding_like(survey.census, known) if known else coding_of(survey.census)
-        classes = _named(coding, masks.class_names)
-        height, width = (
-            min(int(np.median(sides)), max(_GRID_SIDE, size))
-            for sides in zip(*survey.sizes, strict=True)
+    known = options.mask_coding
+    coding = coding_like(survey.census, known) if known else coding_of(survey.census)
+    classes = _named(coding, masks.class_names)
+    height, width = (
+        min(int(np.median(sides)), max(_GRID_SIDE, size))
+        for sides in zip(*survey.sizes, strict=True)
+    )
+    require_space(len(survey.rows) * (masks.readers * height * width + size * size), folder)
+    table = _copied(decoded, table, survey.rows, folder)
+    key, lost = _write_masks(table, masks, coding, (height, width), folder / MASKS_FILE)
+    table.to_parquet(folder / TABLE_FILE)
+    how_read = [f"{_described(coding, classes)} They are scored at {width}×{height}."]
+    how_read += coding.notes
+    cautions = [*survey.cautions, *coding.cautions]
+    if lost:
+        cautions.append(
+            f"{lost:,} masks lose a class at {width}×{height}, since its areas are so small. "
+            "Raise --image-size, or cut the images into tiles."
         )
-        require_space(len(survey.rows) * (masks.readers * height * width + size * size), folder)
-        table = _copied(decoded, table, survey.rows, folder)
-        key, lost = _write_masks(table, masks, coding, (height, width), folder / MASKS_FILE)
-        table.to_parquet(folder / TABLE_FILE)
-        values = ", ".join(
-            f"{value} is {name}" if value != name else value
-            for value, name in zip(coding.spellings, ["the background", *classes], strict=True)
-        )
-        how_read = [f"Masks: {values}. They are scored at {width}×{height}.", *coding.notes]
-        cautions = [*survey.cautions, *coding.cautions]
-        if lost:
-            cautions.append(
-                f"{lost:,} masks lose a class at {width}×{height}, since its areas are so small. "
-                "Raise --image-size, or cut the images into tiles."
-            )
-        facts = MaskFacts(survey.unusable, classes, coding.values, key, how_read, cautions)
+    facts = MaskFacts(survey.unusable, classes, coding.values, key, how_read, cautions)
     (folder / _FACTS_FILE).write_text(json.dumps(asdict(facts)))
 
 
@@ -175,6 +178,7 @@ def _look(image: str, size: Size, listing: Listing, masks: MaskFiles, rescaled: 
     for name in (name for reader in masks.files[image] for name in reader):
         try:
             mask = read_mask(masks.read(name))
+            files.append((name, counts_of(mask), mask.lossy))
         except InputError:
             raise
         except Exception as error:  # decoders raise many types on a damaged file
@@ -188,7 +192,6 @@ def _look(image: str, size: Size, listing: Listing, masks: MaskFiles, rescaled: 
                 f"is {size[1]}×{size[0]}{' once turned by its EXIF orientation' * by_exif}, and "
                 f"its mask {name} is {width}×{height}; give both one shape"
             )
-        files.append((name, counts_of(mask), mask.lossy))
         upright |= not mask.turned
     if len(sizes) > 1:
         return _Look("has masks of several sizes; give them one shape")
@@ -207,6 +210,15 @@ def _named(coding: Coding, names: tuple[str, ...]) -> list[str]:
             f"{len(names) - 1}. Name every index, the background first, or pass no names."
         )
     return [names[value[0]] for value in coding.values[1:]]
+
+
+def _described(coding: Coding, classes: list[str]) -> str:
+    background, *values = coding.spellings
+    named = [v if v == name else f"{v} ({name})" for v, name in zip(values, classes, strict=True)]
+    return (
+        f"Masks: the background is {background}, and the "
+        f"{'classes are' if named[1:] else 'one class is'} {', '.join(named)}."
+    )
 
 
 def _copied(decoded: Path, table: pd.DataFrame, rows: list[int], folder: Path) -> pd.DataFrame:

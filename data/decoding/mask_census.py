@@ -12,6 +12,7 @@ from uqsweep.data.decoding.mask_values import DEEP, GREY, MaskValues, channels
 COUNTS = ("pixels", "flat", "between", "border", "files", "whole")
 _JPEG_NOISE = 24  # grey levels by which neighbours differ within an area, at quality 75
 _MOST_VALUES = 256  # of one file that are counted exactly; its rarer colours are rounded
+_LEAST_FLAT = 0.1  # of a mask's pixels
 Counts = dict[int, np.ndarray]  # by code
 
 
@@ -34,6 +35,10 @@ class Census:
         self.lossy |= lossy
         self.has_gaps |= max(counts) > len(counts.keys() - {0}) * GREY
 
+    def example(self, code: int) -> str:
+        """A file that has this value, or the nearest one."""
+        return self.examples[min(self.examples, key=lambda own: abs(own - code))]
+
     def table(self, one: int = GREY) -> pd.DataFrame:
         """A row for each code, in order. `one` is the code that the 1 of a 0/1 file stands for."""
         rows = [*self.counts.items(), *((c and one, own) for c, own in self.zero_one.items())]
@@ -42,7 +47,7 @@ class Census:
 
 
 def counts_of(mask: MaskValues) -> Counts:
-    """The `COUNTS` of each value in one file."""
+    """The `COUNTS` of each value in one file. Raises ValueError if it is no mask."""
     codes = mask.codes
     low, high = _extremes(codes)
     flat = low == high
@@ -57,6 +62,8 @@ def counts_of(mask: MaskValues) -> Counts:
         places = merged[places]
     marks = (np.ones_like(flat), flat, (low < codes) & (codes < high) & ~flat, border)
     counts = [np.bincount(places[own.ravel()], minlength=len(values)) for own in marks]
+    if len(values) > _MOST_VALUES / 4 and flat.mean() < _LEAST_FLAT:
+        raise ValueError("looks like a photograph, and not like areas of a few values")
     files = np.ones(len(values), int)
     rows = np.column_stack([*counts, files, files * (len(values) == 1)])
     return dict(zip(values.tolist(), rows, strict=True))

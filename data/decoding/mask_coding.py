@@ -18,6 +18,8 @@ _VOC_VOID = 0xE0E0C0  # the colour of index 255 in the palette of PASCAL VOC
 _NEAR = (8, 40)
 # and a value this far from every mixture of the classes is another, however thin its areas.
 _FAR = (48, 110)
+_SLIP = 3  # values this near, such as 254 and 255, are one class unless they are indices
+_CLOSE, _MOST_UNSURE = 12, 0.4  # in a mask, fewer pixels than this share are further from a class
 _THIN, _SOLID = 0.1, 0.25  # shares of a value's pixels that are flat
 _AROUND = 0.9  # the share of the masks' borders at which white is their background
 _COLOURS = {
@@ -121,32 +123,28 @@ def coding_of(census: Census) -> Coding:
 def coding_like(census: Census, values: Sequence[Sequence[int]]) -> Coding:
     """The coding of other data, whose `Coding.values` these are, fitted to the counted masks."""
     own, known = _classes(census), Coding(tuple(code_of(tuple(value)) for value in values))
-    aliases, colours = dict(own.aliases), channels(np.array(known.codes))
-    tolerance = max(own.tolerance, _FAR[1] * census.lossy / 2)
-    for code in own.codes:
-        if {code, known.codes[-1]} == {GREY, WHITE} and len(own.codes) == len(known.codes) == 2:
-            aliases[code] = known.codes[-1]
-        elif _distance(colours, channels(np.array(code))).min() > tolerance:
+    colours, binary = channels(np.array(known.codes)), [(0, GREY), (0, WHITE)]
+    if own.codes in binary and tuple(sorted(known.codes)) in binary:
+        first = _with_background_first(own, census).codes[0]
+        if bool(first) != bool(known.codes[0]):
             raise InputError(
-                f"The mask {census.examples[code]} has the value "
-                f"{own.spellings[own.codes.index(code)]}, and the masks that are learnt from have "
-                f"only {some(known.spellings)}. Write the classes as they are written there."
+                f"The background of masks such as {census.example(own.codes[1])} is "
+                f"{_spelt(first, False)}, and that of the masks that are learnt from is "
+                f"{known.spellings[0]}. Invert them."
             )
-    if set(known.codes) == {0, WHITE} == set(own.codes):
-        table = census.table(WHITE)
-        if table["border"].get(known.codes[1], 0) > _AROUND * table["border"].sum():
+        return replace(own, codes=own.codes[::-1] if first else own.codes)
+    meanings = {}
+    for code, spelling in zip(own.codes, own.spellings, strict=True):
+        distances = _distance(colours, channels(code))
+        if distances.min() > (0 if _are_indices(known.codes) else max(own.tolerance, _SLIP)):
             raise InputError(
-                f"Masks such as {census.examples[known.codes[1]]} have {known.spellings[1]} all "
-                f"round, and those that are learnt from have {known.spellings[0]} as their "
-                "background. Invert them."
+                f"The mask {census.example(code)} has the value {spelling}, and the masks that "
+                f"are learnt from have only {some(known.spellings)}. Write the classes as they "
+                "are written there."
             )
-    if own.tolerance and WHITE in aliases:  # soft edges are read on their own scale
-        return replace(own, codes=(0, WHITE))
-    aliases = {code: aliases.get(meant, meant) for code, meant in aliases.items()}
-    if WHITE in aliases and GREY in aliases:
-        aliases[GREY] = aliases[WHITE] = known.codes[-1]
-    aliases = {code: meant or known.codes[0] for code, meant in aliases.items()}
-    return replace(own, codes=known.codes, aliases=aliases)
+        meanings[code] = known.codes[distances.argmin()]
+    aliases = {code: meanings[to] if to else known.codes[0] for code, to in own.aliases.items()}
+    return replace(own, codes=known.codes, aliases=meanings | aliases)
 
 
 def _classes(census: Census) -> Coding:
@@ -198,11 +196,14 @@ def _without_void(table: pd.DataFrame, void: int) -> Coding:
 
 
 def _has_blends(table: pd.DataFrame) -> bool:
-    """Whether some value occurs only along edges, as a mixture of two others."""
+    """Whether some value occurs only along edges, as a mixture of others, or nearly is another."""
     pixels = table["pixels"]
     on_edges = (table["flat"] < _THIN * pixels) & (table["between"] > pixels / 2)
     if len(table) > MAX_CLASSES + 1:
         return bool(on_edges.any())
+    bright = channels(np.array([c for c in table.index if c < DEEP and not _are_indices([c])]))
+    if (_distance(bright[:, None], bright) <= _SLIP).sum() > len(bright):
+        return True
     return any(
         _from_mixtures(code, table.index.drop(code).tolist()) <= 2 for code in table.index[on_edges]
     )
@@ -214,26 +215,42 @@ def _with_soft_edges(table: pd.DataFrame, census: Census) -> Coding:
     solid = table[table["flat"] >= _SOLID * table["pixels"]].sort_values("flat", ascending=False)
     if not census.lossy:
         _counted(solid.index.tolist(), census)
+        _refuse_indices_among(solid, census)
     if table["flat"].sum() < _SOLID * table["pixels"].sum() or solid.empty:
         raise _not_masks(census)
     codes: list[int] = []
     for code in solid.index:
         if not codes or _distance(channels(np.array(codes)), channels(code)).min() > near:
             codes.append(code)
+    # A PNG file may once have been a JPEG, whose false colours never form an area.
+    colours = channels(table.index.to_numpy())
+    may_be_false = (table["flat"] == 0) & np.ptp(colours, axis=1).any()
+    least = dict(zip(table.index, np.where(may_be_false, _FAR[True] * scale, far), strict=True))
     rest = table.index.tolist()
-    while rest := [code for code in rest if _from_mixtures(code, codes) > far]:
+    while rest := [code for code in rest if _from_mixtures(code, codes) > least[code]]:
         codes.append(max(rest, key=lambda code: _from_mixtures(code, codes)))
     if census.lossy:  # compression leaves black and white a little off
         codes = [_snapped(code, near) for code in codes]
-    distances = (_distance(channels(table.index.to_numpy()), channels(code)) for code in codes)
-    unsure = table["pixels"][np.min(list(distances), axis=0) > near].sum() / table["pixels"].sum()
-    if unsure > _SOLID:
+    distances = [_distance(colours, channels(code)) for code in codes]
+    unsure = np.average(np.min(distances, axis=0) > _CLOSE * scale, weights=table["pixels"])
+    if unsure > _MOST_UNSURE:
         raise _not_masks(census)
     note = (
         f"Masks: they have soft or compressed edges. The {unsure:.2%} of pixels that lie between "
         "classes get the nearest one."
     )
     return Coding(_counted(sorted(set(codes)), census), tolerance=near, notes=(note,))
+
+
+def _refuse_indices_among(solid: pd.DataFrame, census: Census) -> None:
+    """Refuse areas of 1, 2 and so on, which beside soft edges would pass for the background."""
+    pixels = solid["pixels"].drop(0, errors="ignore")
+    faint = pixels[[_are_indices([code]) and code <= _NEAR[0] * GREY for code in pixels.index]]
+    if 0 in solid.index and faint.sum() > _THIN * pixels.sum():
+        raise InputError(
+            f"{census.example(faint.index[0])} holds class indices, and "
+            f"{census.example(WHITE)} has bright or soft values. Write all alike: {_REMEDY}."
+        )
 
 
 def _snapped(code: int, near: float) -> int:
@@ -245,7 +262,7 @@ def _counted(codes: list[int], census: Census) -> tuple[int, ...]:
     if len(codes) > MAX_CLASSES + 1:
         raise InputError(
             f"The masks have {len(codes) - 1:,} values besides the background, as in "
-            f"{census.examples.get(codes[-1], 'the first')}, and the limit is {MAX_CLASSES} "
+            f"{census.example(codes[-1])}, and the limit is {MAX_CLASSES} "
             "classes. If they number objects or give probabilities, save them as 0 and 1."
         )
     return tuple(codes)
@@ -253,7 +270,7 @@ def _counted(codes: list[int], census: Census) -> tuple[int, ...]:
 
 def _not_masks(census: Census) -> InputError:
     return InputError(
-        f"The masks, such as {next(iter(census.examples.values()))}, look like photographs or "
+        f"The masks, such as {census.example(WHITE)}, look like photographs or "
         f"probabilities, and not like areas of a few values. Check the files, or {_REMEDY}."
     )
 

@@ -1,7 +1,7 @@
 """Pair the images in a folder or a zip with their masks, by their folders and names."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -50,17 +50,16 @@ def paired(names: Sequence[str]) -> Pairs:
         if folders[name] in of_masks
         or (_MASK.search(_text(stem_of(name))) and stem_of(name) not in stems)
     }
-    keys = {folder: tuple(filter(None, map(_bare, own[folder]))) for folder in own}
-    images = _Images([name for name in names if name not in masks], folders, keys)
+    bare = {folder: tuple(filter(None, map(_bare, own[folder]))) for folder in own}
+    keys = {name: bare[folders[name]] for name in names}
+    images = _Images(keys, masks)
     found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     pairs = Pairs()
     for mask in sorted(masks):
         partners = images.partners(mask)
         if len(partners) == 1:
             # What tells the mask's folder from its image's tells one reader from another.
-            source = [
-                step for step in own[folders[mask]] if _bare(step) not in keys[folders[partners[0]]]
-            ]
+            source = [step for step in own[folders[mask]] if _bare(step) not in keys[partners[0]]]
             found[partners[0]]["/".join(source)].append(mask)
         elif partners:
             pairs.causes |= dict.fromkeys(partners, f"shares the mask {mask} with another image")
@@ -84,18 +83,20 @@ def paired(names: Sequence[str]) -> Pairs:
 class _Images:
     """The images, by the names that their masks may have."""
 
-    def __init__(self, names: list[str], folders: dict[str, str], keys: dict[str, Key]) -> None:
-        self.names, self._folders, self._keys = names, folders, keys
-        self._known = {keys[folders[name]] for name in names}
+    def __init__(self, keys: dict[str, Key], masks: set[str]) -> None:
+        """`keys` has the folders of every file, without words such as `images` and `masks`."""
+        self.names, self._keys = [name for name in keys if name not in masks], keys
+        self._known, served = {keys[name] for name in self.names}, {keys[name] for name in masks}
         self._named: dict[tuple[Key | None, str], list[str]] = defaultdict(list)
-        for name in names:
-            for place in (keys[folders[name]], None):
+        for name in self.names:
+            # Under None are the images whose folder has no matching one of masks.
+            for place in [keys[name]] if keys[name] in served else [keys[name], None]:
                 for spelling in _spellings(name)[:2]:
                     self._named[place, spelling].append(name)
 
     def partners(self, mask: str) -> list[str]:
         """The images that a mask may belong to: in the matching folder, if there is one."""
-        key = self._keys[self._folders[mask]]
+        key = self._keys[mask]
         shorter = [key[:at] + key[at + 1 :] for at in reversed(range(len(key)))]
         # A further folder names a reader, unless it names a part of the split.
         place = next(
@@ -104,9 +105,7 @@ class _Images:
         for spelling in _spellings(mask):
             found = self._named.get((place, spelling), [])
             if place is None and _split(key):
-                found = [
-                    n for n in found if _split(self._keys[self._folders[n]]) in ("", _split(key))
-                ]
+                found = [n for n in found if _split(self._keys[n]) in ("", _split(key))]
             if found:
                 return found
         return []
@@ -130,7 +129,7 @@ def _readers(found: dict[str, dict[str, list[str]]]) -> list[str]:
 def _on_parts(files: dict[str, Readers]) -> list[str]:
     """A sentence on masks in several files. Refuses if those could as well be readers."""
     parted = [parts for own in files.values() for parts in own if len(parts) > 1]
-    if len(parted) > Counter(len(p) for own in files.values() for p in own)[1]:
+    if len(parted) > sum(map(len, files.values())) / 2:
         raise InputError(
             f"Most images have several masks, such as {parted[0][0]} and {parted[0][1]}. "
             f"{_IN_A_MANIFEST} Otherwise merge them into one mask."

@@ -14,7 +14,7 @@ from uqsweep.orchestrator.api.memory.pictures import Scale, as_array, pixels_of
 
 _SAMPLE = 500  # images of a Dataset that are loaded beforehand, to learn their scale
 _REREAD = 16  # a flip of half the images goes unnoticed in these once in 65,536 times
-_KEYS = (("image", "img", "pixel_values", "x"), ("label", "labels", "target", "y"))
+_KEYS = (("image", "img", "pixel_values", "x"), ("label", "labels", "target", "y", "mask"))
 
 
 class Items:
@@ -31,7 +31,7 @@ class Items:
         if not len(items):
             raise InputError("The data holds no images.")
         check_count(len(items))
-        self.items = items
+        self.items, self._has_labels = items, True
         self._is_lazy = not isinstance(items, Sequence) and not hasattr(items, "shape")
 
     def __len__(self) -> int:
@@ -42,10 +42,14 @@ class Items:
         item = self.items[row]
         if isinstance(item, Mapping):
             image, label = (next((item[k] for k in keys if k in item), None) for keys in _KEYS)
-            return image, label
-        is_pair = isinstance(item, tuple) or (self._is_lazy and isinstance(item, list))
-        image, label, *_ = (*item, None) if is_pair else (item, None)
-        return image, label
+        else:
+            is_pair = isinstance(item, tuple) or (self._is_lazy and isinstance(item, list))
+            image, label, *_ = (*item, None) if is_pair else (item, None)
+        return image, label if self._has_labels else None
+
+    def drop_labels(self) -> None:
+        """Give no more labels, once they have been saved as masks."""
+        self._has_labels = False
 
     @property
     def holds_paths(self) -> bool:

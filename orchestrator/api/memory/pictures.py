@@ -12,7 +12,7 @@ from uqsweep.data.decoding.decode import DECODER_VERSION
 from uqsweep.data.decoding.intensity import check_dimensions, to_eight_bits
 from uqsweep.data.errors import InputError
 
-_LEAST_SIDE = 4  # a shorter side is a colour axis
+LEAST_SIDE = 4  # a shorter side is a colour axis
 _OVERSHOOT = 0.25  # bicubic resizing takes an image a little beyond 0 and 1
 _STANDARDISED = 50  # standardised pixels stay under this size; Hounsfield units go far beyond it
 
@@ -42,7 +42,7 @@ def pixels_of(image: Any, row: int) -> np.ndarray:
             "shape (height, width), with a first or last axis of 3 for colour. Pass feature "
             "vectors as embeddings=. Volumes are not supported."
         )
-    if min(values.shape[:2]) < _LEAST_SIDE:
+    if min(values.shape[:2]) < LEAST_SIDE:
         raise InputError(
             f"Image {row} has the shape {values.shape}, which is too small. Put a single image in "
             "a list, since an array's first axis counts the images."

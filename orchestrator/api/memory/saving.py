@@ -1,6 +1,7 @@
 """Write data from memory to the cache as one file, named after its content."""
 
 import hashlib
+import json
 import os
 import re
 import tempfile
@@ -21,11 +22,13 @@ from uqsweep.data.reading.feature_columns import embedding_columns
 from uqsweep.data.reading.files import IMAGE_SUFFIXES
 from uqsweep.orchestrator.api.memory.columns import described, label_columns
 from uqsweep.orchestrator.api.memory.items import Items
+from uqsweep.orchestrator.api.memory.outlines import given_masks, with_mask_files
 from uqsweep.orchestrator.api.memory.pictures import as_array, pixels_of
 from uqsweep.orchestrator.evaluation.cells import flat_frame
 
 _ROW_GROUP_BYTES = 50 * 10**6  # a reader unpacks one row group at a time
 _WEIGHTS_FILE = "model.safetensors"
+_MASK_NAMES = "names of the masks' indices"
 _STORED_IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
@@ -65,7 +68,8 @@ def saved(
         table = pd.DataFrame(index=range(len(items)))
         if needs_labels and labels is None and items[0][1] is None:
             raise InputError("Pass labels=, with the class of each image.")
-    table = described(table, labels, class_names, patients, split, metadata)
+    masks = given_masks(labels, items) if needs_labels else []
+    table = described(table, None if masks else labels, class_names, patients, split, metadata)
 
     with tempfile.TemporaryDirectory(dir=cache_folder(), prefix="saving-") as scratch:
         folder = Path(scratch, "data")
@@ -73,6 +77,12 @@ def saved(
         vectors = embeddings is not None or (images is None and items and items.holds_vectors)
         stem = name or ("embeddings" if vectors else "images" if items else "table")
         file = folder / (re.sub(r"[^\w .-]", "_", stem) + (".npz" if vectors else ".parquet"))
+        if items and needs_labels and not vectors:
+            table = with_mask_files(table, masks, folder)
+        if masks and class_names is not None:
+            table.attrs[_MASK_NAMES] = list(map(str, class_names))
+        if masks and items:
+            items.drop_labels()
         root: Path | None = None
         if items is None:
             pq.write_table(_arrow(table), file)
@@ -164,7 +174,11 @@ def _arrow(table: pd.DataFrame) -> pa.Table:
         except pa.ArrowException:  # mixed types
             return pa.array(values.map(str, na_action="ignore"), pa.string(), from_pandas=True)
 
-    return pa.table({name: array(table[name]) for name in table})
+    notes = None
+    if names := table.attrs.get(_MASK_NAMES):  # where Hugging Face keeps the names of classes
+        features = {column: {"names": names} for column in ("mask", "mask_1")}
+        notes = {"huggingface": json.dumps({"info": {"features": features}})}
+    return pa.table({name: array(table[name]) for name in table}, metadata=notes)
 
 
 def _write_vectors(items: Items, table: pd.DataFrame, file: Path) -> None:
