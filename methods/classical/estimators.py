@@ -17,7 +17,7 @@ from uqsweep.methods.classical.base import Estimator
 from uqsweep.methods.classical.smoothing import Smoothed
 from uqsweep.methods.classical.targets.base import Estimate, Regressor
 from uqsweep.methods.core import Context, Parts, State, register, searchable, setting
-from uqsweep.methods.networks.targets import EVERY_TARGET, Multilabel
+from uqsweep.methods.networks.targets import WHOLE_IMAGE_TARGETS, Multilabel
 
 _LEAF_SIZE = "Least number of training images in a leaf."
 _log_sigmoid = Multilabel().finish
@@ -28,7 +28,7 @@ _log_sigmoid = Multilabel().finish
 class RandomForest(Smoothed):
     """Random forest."""
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     trees: PositiveInt = setting(300, "Number of trees.")
     leaf_size: PositiveInt = searchable(2, _LEAF_SIZE, log=(1, 20))
 
@@ -69,7 +69,7 @@ class RandomForest(Smoothed):
 class SupportVectorMachine(Estimator):
     """RBF support vector machine, with Platt scaling cross-validated on the training images."""
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     summaries = {REGRESSION: "RBF support vector regression."}  # noqa: RUF012
     embeds_training_data = True
     c: PositiveFloat = searchable(
@@ -113,7 +113,7 @@ class SupportVectorMachine(Estimator):
 class NearestNeighbours(Smoothed):
     """k nearest neighbours."""
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     embeds_training_data = True
     neighbours: PositiveInt = searchable(
         15, "Number of nearest training images that vote.", log=(3, 100)
@@ -151,7 +151,7 @@ class Logistic(Estimator):
     is `c` times the noise's variance, and the intercept's prior is flat.
     """
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     summaries = {  # noqa: RUF012
         REGRESSION: "Bayesian ridge regression.",
         MULTILABEL: "Logistic regression for each label.",
@@ -199,7 +199,7 @@ class Logistic(Estimator):
 class DecisionTree(Smoothed):
     """Decision tree."""
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     leaf_size: PositiveInt = searchable(10, _LEAF_SIZE, log=(2, 200))
 
     def estimator(self, labels: np.ndarray, seed: int) -> Any:

@@ -12,7 +12,7 @@ from torch import Tensor
 from uqsweep.methods.classical.base import Learner
 from uqsweep.methods.classical.targets.base import Estimate, Regressor
 from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable, setting
-from uqsweep.methods.networks.targets import EVERY_TARGET
+from uqsweep.methods.networks.targets import WHOLE_IMAGE_TARGETS
 
 
 @register("gb")
@@ -20,7 +20,7 @@ from uqsweep.methods.networks.targets import EVERY_TARGET
 class GradientBoosting(Learner):
     """Gradient-boosted trees."""
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     rounds: PositiveInt = setting(
         200, "Number of boosting rounds. Each adds one tree for each class."
     )

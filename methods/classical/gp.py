@@ -16,7 +16,7 @@ from uqsweep.methods.classical.base import Learner
 from uqsweep.methods.classical.targets import classification
 from uqsweep.methods.classical.targets.base import Estimate, Regressor
 from uqsweep.methods.core import Context, Draw, Parts, State, register, searchable, setting
-from uqsweep.methods.networks.targets import EVERY_TARGET, target_of
+from uqsweep.methods.networks.targets import WHOLE_IMAGE_TARGETS, target_of
 from uqsweep.methods.training.loop import cosine_decay
 
 _BATCH = 256  # images in each step
@@ -33,7 +33,7 @@ class GaussianProcess(Learner):
     function and a sigmoid, and a number has one latent function and Gaussian noise.
     """
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     summaries = {  # noqa: RUF012
         REGRESSION: "Sparse variational GP: an RBF kernel and Gaussian noise.",
         MULTILABEL: "Sparse variational GP: one latent function a label, and an RBF kernel.",

@@ -131,6 +131,8 @@ def _prototypes(points: Tensor, groups: np.ndarray) -> Tensor:
 def _extractor(problem: ModelSpec, parents: Sequence[State]) -> Callable[[Tensor], Tensor]:
     if parents and (network := _trained_body(parents[0])):
         return lambda images: _middle_layers(network, images)
+    if (encoder := problem.encoder) and encoder.maps:
+        return lambda features: torch.cat([*map(_pooled, encoder.as_maps(features)[1:])], 1)
     return nn.Flatten() if problem.encoder or problem.features else _tones_and_textures
 
 
@@ -154,15 +156,19 @@ def _middle_layers(network: Network, images: Tensor) -> Tensor:
 
     def pool(layer: nn.Module, _inputs: object, output: Tensor) -> None:
         maps = output if isinstance(layer, nn.Conv2d) else output.movedim(-1, 1)
-        maps = maps.reshape(len(images), maps.shape[1], -1)
-        mean = maps.mean(2, keepdim=True)
-        pooled.extend([mean[:, :, 0], (maps - mean).square().mean(2).sqrt()])
+        pooled.append(_pooled(maps.reshape(len(images), maps.shape[1], -1)))
 
     with ExitStack() as hooks:
         for position in {len(layers) * n // _DEPTHS for n in range(_DEPTHS) if layers}:
             hooks.enter_context(layers[position].register_forward_hook(pool))
         last = network.features(images)
-    return torch.cat([*pooled, last], 1)
+    return torch.cat([*pooled, _pooled(last.movedim(-1, 1)) if network.per_pixel else last], 1)
+
+
+def _pooled(maps: Tensor) -> Tensor:
+    """Each channel's mean, and then each one's deviation."""
+    mean = (maps := maps.flatten(2)).mean(2, keepdim=True)
+    return torch.cat([mean[:, :, 0], (maps - mean).square().mean(2).sqrt()], 1)
 
 
 def _tones_and_textures(images: Tensor) -> Tensor:

@@ -79,6 +79,7 @@ class Context:
         network = build_network(self.problem, self.device, published=published)
         if self.problem.architecture().standardise:
             network.normalise_like(self.train)
+        self.target.start(network.head, self.train.labels)
         return network
 
     def nll(self, outputs: Tensor, labels: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ class Method(ABC):
     widens_noise: ClassVar[bool] = False  # a regression's, where validation errors are larger
     # For a setting and a value of it, the other defaults that suit that value.
     implied_defaults: ClassVar[Mapping[tuple[str, Any], Mapping[str, Any]]] = {}
-    # The kinds of label that it can learn: classification, regression and multilabel.
+    # The kinds of label that it can learn: see `data.kinds.KINDS`.
     targets: ClassVar[tuple[str, ...]] = (Classification.kind,)
 
     def __init_subclass__(cls) -> None:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from uqsweep.data.errors import InputError, unknown
+from uqsweep.data.kinds import REGRESSION, SEGMENTATION
 from uqsweep.methods.core.method import Method
 from uqsweep.methods.core.settings import SearchRange, earlier_values
 
@@ -23,7 +24,8 @@ STUDY_METHODS = (
 )
 CONTROLS = ("sgd_long", "swa", "snapshots")
 ALL_METHODS = (*STUDY_METHODS, *CONTROLS)  # `--all` runs those that support the kind of label
-FOR_ONE_KIND = ("quantile",)  # `--all` adds these for the kind that they serve
+# `--all` adds these for one kind. The study's four Laplace methods cannot outline.
+FOR_ONE_KIND = {REGRESSION: ("quantile",), SEGMENTATION: ("ssn", "lll", "tta")}
 
 _BUILT_IN_PACKAGES = ("uqsweep.methods.neural", "uqsweep.methods.classical")
 _METHODS: dict[str, type[Method]] = {}

@@ -59,3 +59,12 @@ def identifying(cls: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     """The values to hash: all but those of later fields that still give the earlier behaviour."""
     earlier = earlier_values(cls)
     return {k: v for k, v in values.items() if k not in earlier or v != earlier[k]}
+
+
+def described(instance: Any) -> dict[str, Any]:
+    """A dataclass, and any within it, as the values to hash; see `identifying`."""
+    values = {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+    return {
+        name: described(value) if dataclasses.is_dataclass(value) else value
+        for name, value in identifying(instance, values).items()
+    }

@@ -44,6 +44,7 @@ class Architecture:
     defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # On few images, the default epochs of a method's own network rise to give this many steps.
     least_steps: int = 0
+    per_pixel: bool = False  # the body gives batch × size × size × features, for segmentation
 
 
 _ARCHITECTURES: dict[str, Architecture] = {}

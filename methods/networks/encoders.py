@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -32,6 +32,8 @@ class Encoder:
     shape: tuple[int, ...]  # of one image's output
     plugin_version: str = ""  # hash of a plugin architecture's source
     version: int = ENCODER_VERSION
+    # If any, the output is these maps end to end, each of channels × height × width.
+    maps: tuple[tuple[int, ...], ...] = field(default=(), metadata={"earlier": ()})
 
     @property
     def width(self) -> int:
@@ -40,9 +42,19 @@ class Encoder:
 
     def build(self, weights: StateDict | None) -> nn.Module:
         """The encoder, in evaluation mode."""
+        if self.maps:
+            return FeatureMaps(self.backbone, weights).eval()
         model = self.backbone.build(weights)
         frozen = cut(model, self.blocks)[0] if self.blocks else PooledDepths(model)
         return nn.Sequential(Preprocessing(self.backbone), frozen).eval()
+
+    def as_maps(self, features: Tensor) -> list[Tensor]:
+        """A batch of its outputs as the `maps` that they hold, with channels last in memory."""
+        pieces = features.flatten(1).split([math.prod(shape) for shape in self.maps], 1)
+        return [
+            piece.reshape(-1, height, width, channels).contiguous().permute(0, 3, 1, 2)
+            for piece, (channels, height, width) in zip(pieces, self.maps, strict=True)
+        ]
 
     @torch.no_grad()
     def measured_shape(self, weights: StateDict) -> list[int]:
@@ -85,17 +97,50 @@ class PooledDepths(nn.Module):
             depths = [count * n // _DEPTHS - 1 for n in range(1, _DEPTHS + 1)]
         else:
             depths = list(range(count))[-_STAGES:]
-        known = inspect.signature(self.model.forward_intermediates).parameters
-        options = {name: True for name in ("norm", "return_prefix_tokens") if name in known}
         pooled = []
-        for output in self.model.forward_intermediates(
-            images, indices=depths, intermediates_only=True, **options
-        ):
+        for output in _intermediates(self.model, images, depths, "norm", "return_prefix_tokens"):
             maps, tokens = output if isinstance(output, tuple) else (output, None)
             maps = maps.flatten(2)
             pooled += [maps.mean(2), maps.std(2, correction=0), maps.amax(2)]
             pooled += [] if tokens is None else [tokens[:, 0]]
         return torch.cat(pooled, 1)
+
+
+class FeatureMaps(nn.Module):
+    """What a decoder needs: the image, which alone has fine edges, and maps from a few depths."""
+
+    def __init__(self, backbone: Backbone, weights: StateDict | None) -> None:
+        super().__init__()
+        self.size, self.preprocessing = backbone.image_size, Preprocessing(backbone)
+        self.model: Any = backbone.build(weights)
+        if not hasattr(self.model, "forward_intermediates"):
+            raise InputError(
+                f"{backbone.model} does not show its feature maps, so it cannot outline. Choose "
+                "one of timm's backbones, such as resnet18 or dinov2_small."
+            )
+
+    def maps(self, images: Tensor) -> list[Tensor]:
+        """Each as batch × channels × height × width."""
+        count = len(self.model.feature_info)
+        depths = [count // 2 - 1, count - 1] if count > _DEPTHS else list(range(count))[-3:]
+        found = _intermediates(self.model, self.preprocessing(images), depths, "norm")
+        return [(images.expand(-1, 3, -1, -1) - 0.5) * 4, *found]
+
+    @torch.no_grad()
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The shape of each of one image's `maps`."""
+        return tuple(tuple(m.shape[1:]) for m in self.maps(torch.zeros(1, 3, self.size, self.size)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The maps as one row for each image; see `Encoder.as_maps`."""
+        return torch.cat([found.movedim(1, -1).flatten(1) for found in self.maps(images)], 1)
+
+
+def _intermediates(model: Any, images: Tensor, depths: list[int], *wanted: str) -> list[Any]:
+    """timm's outputs at these depths, with those of the `wanted` options that the model has."""
+    known = inspect.signature(model.forward_intermediates).parameters
+    options = {name: True for name in wanted if name in known}
+    return model.forward_intermediates(images, indices=depths, intermediates_only=True, **options)
 
 
 def cut(model: nn.Module, blocks: int) -> tuple[nn.Module, nn.Module]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +13,18 @@ from uqsweep.methods.networks.heartbeat import beat
 _LUMA = (0.299, 0.587, 0.114)  # weights of red, green and blue in grey, from ITU-R BT.601
 
 
+class Masks(NamedTuple):
+    """A uint8 array of images × readers × height × width, and the rows of it that are meant."""
+
+    array: np.ndarray
+    rows: np.ndarray
+
+
 class Images:
-    """Some rows of a uint8 array of images × size × size × channels."""
+    """Some rows of a uint8 array of images × size × size × channels.
+
+    With `masks`, those are the labels that its batches have.
+    """
 
     def __init__(
         self,
@@ -23,7 +34,9 @@ class Images:
         channels: int,
         device: torch.device,
         groups: np.ndarray | None = None,
+        masks: Masks | None = None,
     ) -> None:
+        self.masks = masks
         self.labels = torch.tensor(labels, device=device)
         # Equal for images of one patient or copies of one picture.
         self.groups = np.arange(len(rows)) if groups is None else groups
@@ -37,14 +50,17 @@ class Images:
     def subset(self, indices: np.ndarray) -> "Images":
         """The images at these positions, which may repeat. No pixels are copied."""
         labels, groups = self.labels.cpu().numpy()[indices], self.groups[indices]
+        masks = self.masks and Masks(self.masks.array, self.masks.rows[indices])
         return type(self)(
-            self._pixels, self._rows[indices], labels, self._channels, self._device, groups
+            self._pixels, self._rows[indices], labels, self._channels, self._device, groups, masks
         )
 
     def to(self, device: torch.device) -> "Images":
         """The same images, giving their batches on another device."""
         labels = self.labels.cpu().numpy()
-        return type(self)(self._pixels, self._rows, labels, self._channels, device, self.groups)
+        return type(self)(
+            self._pixels, self._rows, labels, self._channels, device, self.groups, self.masks
+        )
 
     def sample(self, most: int, seed: int) -> "Images":
         """A random subset of at most this many images."""
@@ -56,15 +72,17 @@ class Images:
         """Images and labels in order. The default size keeps a batch within a budget of pixels."""
         if size is None:
             budget = 2**23 if self._device.type == "cuda" else 2**18
-            size = int(np.clip(budget // self._pixels.shape[1] ** 2, 8, 256))
+            # Cached maps are one row of features, and cost as much as the image that they hold.
+            pixels = max(self._pixels.shape[1] ** 2, self._pixels.shape[-1] // 16)
+            size = int(np.clip(budget // pixels, 8, 256))
         for indices in torch.arange(len(self), device=self._device).split(size):
-            yield self.take(indices), self.labels[indices]
+            yield self.take(indices), self._labels_at(indices)
 
     def shuffled(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """One epoch, drawn from torch's global generator, in batches of nearly equal size."""
         order = torch.randperm(len(self)).to(self._device)
         for indices in order.tensor_split(self.steps(size)):
-            yield self.take(indices), self.labels[indices]
+            yield self.take(indices), self._labels_at(indices)
 
     def steps(self, batch_size: int) -> int:
         """The number of batches that `shuffled` gives for this batch size."""
@@ -82,6 +100,12 @@ class Images:
             rows = self._rows[indices.cpu().numpy()]
             pixels = torch.from_numpy(self._pixels[rows]).to(self._device)
         return self._as_input(pixels)
+
+    def _labels_at(self, indices: Tensor) -> Tensor:
+        if self.masks is None:
+            return self.labels[indices]
+        rows = self.masks.rows[indices.cpu().numpy()]
+        return torch.from_numpy(self.masks.array[rows]).to(self._device)
 
     def _as_input(self, pixels: Tensor) -> Tensor:
         if pixels.is_floating_point():  # the data is features

@@ -13,6 +13,8 @@ from uqsweep.methods.networks.caches import without_weight_caches
 from uqsweep.methods.networks.checkpoints import Checkpoint
 from uqsweep.methods.networks.encoders import Encoder
 from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.outlining import outlining
+from uqsweep.methods.networks.precision import body_precision
 from uqsweep.methods.networks.targets import Target, target_of
 from uqsweep.methods.networks.transfer import HEAD, finetuned, is_frozen
 
@@ -39,6 +41,8 @@ class ModelSpec:
     target: str = field(default="classification", metadata={"earlier": "classification"})
     # The training mean and standard deviation that a numeric label was standardised by.
     label_scale: tuple[float, float] = field(default=(0.0, 1.0), metadata={"earlier": (0.0, 1.0)})
+    # Whether training steps run the body in bfloat16, on hardware that has it.
+    mixed_precision: bool = field(default=False, metadata={"earlier": False})
 
     @property
     def image_size(self) -> int:
@@ -50,12 +54,21 @@ class ModelSpec:
         """Multiplies every step size but AdamW's."""
         return self.architecture().lr_scale
 
+    @property
+    def is_projected(self) -> bool:
+        """Whether methods get the principal components of a frozen backbone's features."""
+        return is_frozen(self.arch) and not target_of(self).per_pixel
+
     def architecture(self, published: StateDict | None = None) -> Architecture:
         """How to build the body. One that is fine-tuned starts from the `published` weights."""
+        if target_of(self).per_pixel:
+            return outlining(self.arch, self.backbone, self.encoder, published)
         if is_frozen(self.arch):
             return HEAD
         if self.backbone is None:
-            return architecture(self.arch)
+            if (found := architecture(self.arch)).per_pixel:
+                raise InputError(f"{self.arch} is for segmentation. Change --archs.")
+            return found
         if self.checkpoint:
             return self.checkpoint.architecture(self.backbone, published)
         return finetuned(self.backbone, self.encoder, published)
@@ -71,6 +84,7 @@ class Network(nn.Module):
         super().__init__()
         arch = problem.architecture(published)
         self.body_channels = 3 if arch.rgb_only else problem.channels
+        self.per_pixel = arch.per_pixel
         self.register_buffer("mean", torch.zeros(problem.channels, 1, 1))
         self.register_buffer("deviation", torch.ones(problem.channels, 1, 1))
         self.body = without_weight_caches(arch.build(self.body_channels, problem.size, False))
@@ -79,7 +93,7 @@ class Network(nn.Module):
         self.dropout = nn.Dropout(arch.added_dropout) if self.adds_dropout else nn.Identity()
         with torch.no_grad():
             blank = torch.zeros(2, problem.channels, problem.size, problem.size)
-            self.width = self.eval().features(blank).shape[1]
+            self.width = self.eval().features(blank).shape[-1]
         self.classes = problem.classes
         self.aim_at(target_of(problem))
 
@@ -90,9 +104,15 @@ class Network(nn.Module):
         self.link = target.link()
 
     def features(self, images: Tensor) -> Tensor:
-        """The head's input, batch × width."""
+        """The head's input: batch × width, or for segmentation batch × size × size × width."""
         images = ((images - self.mean) / self.deviation).expand(-1, self.body_channels, -1, -1)
-        return self.dropout(self.body(images).flatten(1))
+        with body_precision():
+            found = self.body(images)
+        return self.dropout((found if self.per_pixel else found.flatten(1)).to(images.dtype))
+
+    def is_new(self, parameter: str) -> bool:
+        """Whether the parameter of this name lies above any pretrained layers."""
+        return parameter.startswith(("head.", "body.decoder.") if self.per_pixel else "head.")
 
     def forward(self, images: Tensor) -> Tensor:
         """The outputs, such as logits: one row for each image."""
@@ -136,6 +156,8 @@ def count_weights(problem: ModelSpec) -> int:
     """The network's size, found without allocating it. Refuses an input that it cannot take."""
     if problem.backbone and not is_frozen(problem.arch):
         return problem.backbone.parameters  # at most, since its first blocks may be frozen
+    if problem.encoder and problem.encoder.maps:
+        return sum(p.numel() for p in Network(problem).parameters())
     if (outline := problem.architecture().outline) is None:
         return traced_weights(problem)
     weights, width, least_size = outline(problem.channels, problem.size)

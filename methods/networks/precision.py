@@ -1,12 +1,13 @@
-"""Reduced precision on a GPU. Arithmetic is float32 except where these functions are used."""
+"""Reduced precision. Arithmetic is float32 except where these functions are used."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache
 
 import torch
-from torch import Tensor
 
-from uqsweep.methods.networks.network import Network
+_BFLOAT16_ON: ContextVar[str] = ContextVar("the type of device", default="")
 
 
 @contextmanager
@@ -23,23 +24,32 @@ def tf32_convolutions(allowed: bool) -> Iterator[None]:
         torch.backends.cudnn.allow_tf32 = before
 
 
-def in_mixed_precision(network: Network, device: torch.device) -> Callable[[Tensor], Tensor]:
-    """The network's pass with its body in bfloat16, on a GPU that has it. StateDict stay float32.
+@contextmanager
+def bfloat16_bodies(device: torch.device, allowed: bool) -> Iterator[None]:
+    """Inside the block, networks run their bodies in bfloat16, if the device has it.
 
-    Only SGD training uses it. In a sampler or a variational method the rounding errors would act as
-    extra noise and change the posterior.
+    Weights, output layers and losses stay float32. It is for steps on minibatches, whose noise is
+    far above its rounding. Predictions never use it, so they are the same on every machine.
     """
-    if not has_bfloat16(device):
-        return network
+    token = _BFLOAT16_ON.set(device.type if allowed and has_bfloat16(device) else "")
+    try:
+        yield
+    finally:
+        _BFLOAT16_ON.reset(token)
 
-    def forward(images: Tensor) -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16):
-            features = network.features(images)
-        return network.link(network.head(features.float()))
 
-    return forward
+def body_precision() -> AbstractContextManager[object]:
+    """The block in which a network runs its body."""
+    return torch.autocast(on, torch.bfloat16) if (on := _BFLOAT16_ON.get()) else nullcontext()
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the device is a GPU that supports bfloat16 in hardware."""
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    """Whether the device computes in bfloat16 in hardware. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return _cpu_has_bfloat16()
+
+
+@cache
+def _cpu_has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()

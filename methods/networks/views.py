@@ -30,6 +30,10 @@ class View:
                 images = images.index_select(axis, source)
         return images
 
+    def undone(self, maps: Tensor) -> Tensor:
+        """Maps of this view, put back in the image's own place."""
+        return View(mirrored=self.mirrored)(View(-self.down, -self.right)(maps))
+
 
 class EncodedViews(FeatureRows):
     """An encoder's features of several views of the same images: batch × channels × views × 1."""

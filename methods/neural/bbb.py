@@ -28,7 +28,7 @@ from uqsweep.methods.core import (
 )
 from uqsweep.methods.core.randomness import normal_like
 from uqsweep.methods.core.settings import Fraction
-from uqsweep.methods.networks.targets import EVERY_TARGET
+from uqsweep.methods.networks.targets import WHOLE_IMAGE_TARGETS
 from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.loop import cosine_decay, epoch_steps, train
 from uqsweep.methods.training.prior import Prior, with_numeric_prior
@@ -55,7 +55,7 @@ class BayesByBackprop(Method):
     narrows it further.
     """
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     widens_noise = True
     usual_temperature: ClassVar[float] = 0.1
     epochs: PositiveInt = setting(20, descriptions.EPOCHS)

@@ -26,7 +26,7 @@ from uqsweep.methods.core import (
 )
 from uqsweep.methods.core.diagnostics import LEAST_DRAWS, mixing_verdict
 from uqsweep.methods.networks.network import Network
-from uqsweep.methods.networks.targets import EVERY_TARGET, target_of
+from uqsweep.methods.networks.targets import WHOLE_IMAGE_TARGETS, target_of
 from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.last_layer import features_of, head_matrix, with_bias
 from uqsweep.methods.training.prior import Prior, with_numeric_prior
@@ -81,7 +81,7 @@ class Hmc(Method):
     others. A short run may be far from that limit, and its notes then say so.
     """
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     widens_noise = True
     over: Literal["last_layer", "all"] = setting(
         "last_layer",

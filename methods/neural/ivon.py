@@ -32,7 +32,7 @@ from uqsweep.methods.core import (
     setting,
 )
 from uqsweep.methods.core.settings import Fraction
-from uqsweep.methods.networks.targets import EVERY_TARGET
+from uqsweep.methods.networks.targets import WHOLE_IMAGE_TARGETS
 from uqsweep.methods.neural.bbb import sample
 from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.loop import cosine_decay, epoch_steps, train
@@ -56,7 +56,7 @@ class Ivon(Method):
     curvature. Its mean starts at sgd's weights.
     """
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     widens_noise = True
     usual_temperature: ClassVar[float] = 0.1
     epochs: PositiveInt = setting(20, descriptions.EPOCHS)

@@ -68,7 +68,7 @@ def split_at_dropout(
     The split is checked on the `probe` images. If the rest is not a plain sequence of layers, the
     result is None and the whole network.
     """
-    if not (layers := dropout_layers(network)):
+    if network.per_pixel or not (layers := dropout_layers(network)):
         return None, network
     holder = next(module for module in network.modules() if layers[0] in module.children())
     run = list(holder) if isinstance(holder, nn.Sequential) else [layers[0]]

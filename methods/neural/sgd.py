@@ -11,7 +11,6 @@ from torch import Tensor
 from uqsweep.methods.core import Context, Draw, Method, Parts, State, register, searchable, setting
 from uqsweep.methods.core.settings import Fraction
 from uqsweep.methods.networks.network import Network
-from uqsweep.methods.networks.precision import in_mixed_precision
 from uqsweep.methods.networks.targets import EVERY_TARGET
 from uqsweep.methods.networks.targets.base import Loss
 from uqsweep.methods.training import descriptions
@@ -92,7 +91,6 @@ class Sgd(Method):
             translation=self.shift,
             least_steps=least_steps,
             lr_at=scheduled(peak, steps, self.warm_up, self.schedule),
-            forward=in_mixed_precision(network, context.device),
             augment=(lambda features: features) if encoded else self._augmented,
             loss=self._balanced_nll(context),
             gradient_limit=context.target.gradient_limit,
@@ -104,7 +102,7 @@ class Sgd(Method):
     def _optimizer(self, network: Network) -> torch.optim.Optimizer:
         alike: dict[tuple[float, float], list[Tensor]] = {}
         for name, tensor in network.named_parameters():
-            factor = 1.0 if name.startswith("head.") else self.body_lr_factor
+            factor = 1.0 if network.is_new(name) else self.body_lr_factor
             spared = self.optimizer == "adamw" and tensor.ndim < 2
             alike.setdefault((factor, 0.0 if spared else self.weight_decay), []).append(tensor)
         groups: list[dict[str, Any]] = [

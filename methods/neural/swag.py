@@ -29,7 +29,6 @@ from uqsweep.methods.core import (
 )
 from uqsweep.methods.core.randomness import normal_like
 from uqsweep.methods.core.settings import Fraction
-from uqsweep.methods.networks.precision import in_mixed_precision
 from uqsweep.methods.networks.targets import EVERY_TARGET
 from uqsweep.methods.neural.ensembles import Ensemble
 from uqsweep.methods.training import descriptions
@@ -107,7 +106,6 @@ class Swag(Method):
             epochs=self.epochs,
             batch_size=self.batch_size,
             translation=self.shift,
-            forward=in_mixed_precision(network, context.device),
             gradient_limit=context.target.gradient_limit,
             mean=mean,
             squares=squares,

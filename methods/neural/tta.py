@@ -59,10 +59,12 @@ class TestTimeAugmentation(Method):
 
         def log_probabilities(number: int, inputs: Tensor) -> Tensor:
             if state.problem.encoder is None:
-                return network.log_probabilities(views[number](inputs))
-            if inputs.shape[2] != len(views):
+                seen = views[number](inputs)
+            elif inputs.shape[2] == len(views):
+                seen = inputs[:, :, number : number + 1]
+            else:
                 raise ValueError("tta needs the features of each view, and was given one image's")
-            return network.log_probabilities(inputs[:, :, number : number + 1])
+            return network.target.unviewed(views[number], network.log_probabilities(seen))
 
         return (Draw(partial(log_probabilities, number)) for number in range(len(views)))
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from uqsweep.methods.core.context import Context
 from uqsweep.methods.core.draws import Diverged
 from uqsweep.methods.networks.network import Network
-from uqsweep.methods.networks.precision import tf32_convolutions
+from uqsweep.methods.networks.precision import bfloat16_bodies, tf32_convolutions
 from uqsweep.methods.networks.targets.base import Loss
 from uqsweep.methods.training.augmentation import randomly_translated
 
@@ -46,6 +46,10 @@ def train(
     forward = forward or network
     passes = passes_an_epoch(len(context.train), batch_size, least_steps)
     steps = epoch_steps(context, batch_size, least_steps)
+
+    def changed(images: Tensor) -> Tensor:
+        return randomly_translated(augment(images), translation)
+
     for epoch in context.epochs(epochs, network=network, optimizer=optimizer, **stateful):
         set_training(network, dropout)
         total = torch.zeros((), device=context.device)
@@ -55,8 +59,10 @@ def train(
                 for group in optimizer.param_groups:
                     group["lr"] = lr_at(step) * group.get("lr_factor", 1.0)
             optimizer.zero_grad()
+            batch, labels = context.target.augmented(changed, batch, labels)
             with tf32_convolutions(True):
-                outputs = forward(randomly_translated(augment(batch), translation))
+                with bfloat16_bodies(context.device, context.problem.mixed_precision):
+                    outputs = forward(batch)
                 nll = (loss or context.nll)(outputs, labels)
                 (nll + penalty() if penalty else nll).backward()
             if gradient_limit:
@@ -97,8 +103,8 @@ def batch_norms(network: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
 @torch.no_grad()
 def validation_metrics(context: Context, forward: Forward) -> dict[str, float]:
     """The NLL and the target's metrics of `forward` on the validation images, for the curve."""
-    outputs = torch.cat([forward(images) for images, _ in context.validation.batches()])
-    labels = context.validation.labels
+    batches = context.validation.sample(context.target.most_images, 0).batches()
+    outputs, labels = map(torch.cat, zip(*((forward(x), y) for x, y in batches), strict=True))
     found = {"nll": context.nll(outputs, labels).item()}
     found |= context.target.curve_metrics(outputs, labels)
     return {f"validation_{name}": value for name, value in found.items()}

@@ -50,6 +50,7 @@ def export(
     target_sensitivity: float | None = None,
     threshold: float | None = None,
     max_width: float | None = None,
+    min_dice: float = Promises.min_dice,
     onnx: bool = False,
     include_training_data: bool = False,
     store: AnyPath = "",
@@ -66,14 +67,16 @@ def export(
     are like the calibration images.
 
     A regression's intervals hold the label for `coverage` of images, and one that is `max_width`
-    wide, in the label's unit, is referred.
+    wide, in the label's unit, is referred. A segmentation's outer masks hold `coverage` of the true
+    pixels on average, and an outline whose Dice is expected to be under `min_dice` is referred.
 
     `onnx` adds `model.onnx`. A model that holds features of the training images needs
     `include_training_data`. `store` says where the run's fits are, if they have moved.
     """
     folder = RunFolder.existing(Path(run))
     promises = Promises(
-        coverage, per_class, target_error, assurance, familiar, target_sensitivity, max_width
+        *(coverage, per_class, target_error, assurance, familiar, target_sensitivity),
+        *(max_width, min_dice),
     )
     require_new_folder(Path(out))
     if priority == "unseen":
@@ -125,6 +128,7 @@ def predict(
     `images` are files and folders, or are in memory, in any form that `sweep` takes.
     An unreadable file gets a row too, or with `skip_unreadable` a line in `attrs["skipped"]`.
     `attrs["caveats"]` lists what the model cannot promise, and each is also a warning.
+    For masks, each `outline` has `mask`, `outer`, `aleatoric` and `epistemic`, at the image's size.
     """
     chunks = predictions(model, images, plugins=plugins, skip_unreadable=skip_unreadable)
     for caveat in chunks.model.caveats:

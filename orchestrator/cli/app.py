@@ -40,7 +40,7 @@ app = typer.Typer(
 )
 
 
-_WITHOUT_A_FLAG = ("frozen_blocks", "checkpoint_prefix", "hang_seconds")
+_WITHOUT_A_FLAG = ("frozen_blocks", "checkpoint_prefix", "precision", "hang_seconds")
 _SET_HELP = " ".join(
     [
         "A setting. `orchestrate methods NAME` explains those like sgd.epochs=30.",

@@ -29,7 +29,7 @@ def export(
     priority: Priority = None,
     margin: Margin = None,
     uncalibrated: Annotated[bool, flag("--uncalibrated", "Apply no temperature.")] = False,
-    coverage: Annotated[float, option("P", "Of the conformal sets or intervals.")] = 0.9,
+    coverage: Annotated[float, option("P", "Of the sets, intervals or outer masks.")] = 0.9,
     marginal: Annotated[bool, flag("--marginal", "Cover on average, not each class.")] = False,
     target_error: Annotated[float, option("P", "Among images not referred.")] = 0.05,
     assurance: Annotated[float, option("P", "The probability that the targets hold.")] = 0.9,
@@ -41,6 +41,7 @@ def export(
     max_width: Annotated[
         float | None, option("W", "Refer a regression's interval from this width.")
     ] = None,
+    min_dice: Annotated[float, option("D", "Refer an outline expected to fall below this.")] = 0.7,
     onnx: Annotated[bool, flag("--onnx", "Add model.onnx, which needs only onnxruntime.")] = False,
     include_training_data: Annotated[
         bool, flag("--include-training-data", "Allow knn and svm, which embed it.")
@@ -71,6 +72,7 @@ def export(
         target_sensitivity=target_sensitivity,
         threshold=threshold,
         max_width=max_width,
+        min_dice=min_dice,
         onnx=onnx,
         store=store or "",
         include_training_data=include_training_data,
@@ -81,7 +83,7 @@ def export(
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An exported folder.")],
     images: Annotated[list[Path], typer.Argument(metavar="IMAGES...", help="Files or folders.")],
-    out: Annotated[Path, option("FILE.csv", "Where to write the predictions.")],
+    out: Annotated[Path, option("FILE.csv|FOLDER", "Where to write; for masks, a new folder.")],
     plugins: Plugins = None,
     skip_unreadable: Annotated[
         bool, flag("--skip-unreadable", "Give unreadable files no row.")

@@ -101,6 +101,15 @@ class Bootstrap:
         bins = metrics.confidence_bins(confidence)
         return self._binned(confidence - correct, bins, metrics.ECE_BINS) / self._totals[:, None]
 
+    def by_level(self, scores: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
+        """Resamples × rising levels of `scores`: the sums of each array of values.
+
+        In a large set, neighbouring scores share a level.
+        """
+        levels, level = np.unique(scores, return_inverse=True)
+        count = min(len(levels), _MOST_LEVELS)
+        return [self._binned(own, level * count // len(levels), count) for own in values]
+
     def _sums(self, values: np.ndarray) -> np.ndarray:
         return self._weights @ (self._members @ values)
 

@@ -34,6 +34,8 @@ DESCRIPTIONS = {
     "subgroups": "A manifest's columns, such as sex or site, that the report gives figures by.",
     "skip_unreadable": "Go on without unreadable, missing and unlabelled images.",
     "search": "Points that a hyperparameter search tries for each method; 0 is no search.",
+    "precision": "`mixed` trains networks in bfloat16 where the hardware has it, and `float32` "
+    "never does. Predictions are always float32. Default: the run's own, else mixed.",
     "hang_seconds": "Seconds without progress after which a job counts as hung, and is ended.",
     "settings": "Methods' settings that are fixed. A list of values is compared as variants.",
     "tuned": "Methods' settings that a search chose, by task and architecture.",

@@ -92,6 +92,7 @@ class Settings(BaseModel):
     subgroups: Names = []
     skip_unreadable: bool = False
     search: int = Field(0, ge=0, le=1000)
+    precision: Literal["", "mixed", "float32"] = ""
     hang_seconds: float = Field(600, ge=1)
     # Methods' settings. Where two sections give one setting, the upper one wins.
     settings: MethodSettings = {}
@@ -241,6 +242,8 @@ def _read_config(file: Path) -> dict[str, Any]:
         given = from_format_1(given)
     if {"defaults", "tuned"} <= set(given) and "hang_seconds" not in config:
         given = _from_format_2(given)
+    if {"defaults", "tuned"} <= set(given) and "precision" not in config:  # before format 4
+        given["precision"] = "float32"
     return _with_absolute_paths(given, file.parent)
 
 

@@ -12,7 +12,7 @@ from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.export.targets import Exporter, exporter_for
 from uqsweep.orchestrator.scoring.decisions import plain_threshold
 
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 
 
 class Description(BaseModel, extra="allow"):
@@ -26,6 +26,7 @@ class Description(BaseModel, extra="allow"):
     fit: str = Field(pattern="^[0-9a-f]+$")
     novelty_fit: str = Field("", pattern="^[0-9a-f]*$")
     temperature: float | list[float] | None
+    details: dict[str, Any] = {}  # see `Exporter.kept_details`
     caveats: tuple[str, ...] = ()  # the promises that the calibration images could not support
 
     @cached_property

@@ -9,7 +9,7 @@ import pandas as pd
 from uqsweep.data.errors import InputError
 from uqsweep.data.reading.features import NO_FEATURES, holds_features, list_features
 from uqsweep.data.reading.listing import ReadOptions
-from uqsweep.orchestrator.export.inference import Predictions
+from uqsweep.orchestrator.export.inference import Predictions, Readable
 from uqsweep.orchestrator.export.model import Model
 
 _CHUNK_VALUES, _MOST_IN_CHUNK = 2**25, 2**14
@@ -24,7 +24,7 @@ class FeaturePredictions(Predictions):
         self.model, self._skip_unreadable, self._prefix = model, skip_unreadable, prefix
         self.set_aside, self.skipped = {}, []
         options = ReadOptions(needs_labels=False, features=model.features)
-        self._found: list[tuple[str, np.ndarray | str]] = []
+        self._found: list[tuple[str, Readable | str]] = []
         for path in paths:
             if not holds_features(str(path), options):
                 raise InputError(
@@ -35,7 +35,7 @@ class FeaturePredictions(Predictions):
             start = f"{path.as_posix()}/" * (len(paths) > 1)
             rows = zip(listing.entries, listing.values, strict=True)
             self._found += [
-                (start + entry.image, NO_FEATURES if np.isnan(values).all() else values)
+                (start + entry.image, NO_FEATURES if np.isnan(values).all() else Readable(values))
                 for entry, values in rows
             ]
 

@@ -24,9 +24,10 @@ from uqsweep.orchestrator.export.description import Description
 from uqsweep.orchestrator.export.examples import example_pixels
 from uqsweep.orchestrator.export.model import NOVELTY_COLUMN, Model
 from uqsweep.orchestrator.export.onnx_graph import OPSET, Graph, Value
+from uqsweep.orchestrator.export.targets.base import Said
 from uqsweep.orchestrator.export.tracing import NotTraceable
 from uqsweep.orchestrator.scoring.decisions import Array
-from uqsweep.orchestrator.scoring.targets import Arrays, target_for
+from uqsweep.orchestrator.scoring.targets import Arrays
 from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.worker.encoding import loaded_encoder
 from uqsweep.orchestrator.worker.execution import draw_seed
@@ -140,9 +141,7 @@ def _outputs(
     description: Description, arrays: Arrays, novelty: Array, blank: Array, xp: Any
 ) -> dict[str, Array]:
     """The file's outputs by name, in torch for its graph and in NumPy for the check."""
-    values = target_for(description.task).values(arrays, description.temperature, xp)
-    decided = description.rule.apply(values, novelty, blank, xp)
-    outputs = description.exporter.outputs(values, decided)
+    outputs, decided = description.exporter.outputs(description, Said(arrays, novelty, blank), xp)
     outputs |= {"refer": decided.refer, "reasons": decided.failed}
     return outputs | ({"novelty": novelty} if description.novelty_fit else {})
 
@@ -161,11 +160,11 @@ def _check(content: bytes, model: Model, examples: np.ndarray) -> None:
         raise NotTraceable(f"onnxruntime cannot run it ({str(error)[:200]})") from error
     average, novelty, blank = model.outputs(examples)
     tolerance = TOLERANCE * model.state.problem.label_scale[1]
+    wider = {"novelty": (1e-3, 0.0), **model.description.exporter.tolerances}
     for name, values in _outputs(model.description, average.arrays, novelty, blank, np).items():
-        close = (
-            (1e-3, 0.0) if name == "novelty" else (0.0, tolerance if values.dtype == float else 0)
-        )
+        is_number = values.dtype.kind == "f"
+        close = wider.get(name, (0.0, tolerance * is_number))
         # Made-up images can sit on a tie that is referred either way, so only numbers must agree.
-        matters = values.dtype == float or name.startswith("refer")
+        matters = is_number or name.startswith("refer")
         if matters and not np.allclose(found[name], values, *close):
             raise NotTraceable(f"its output `{name}` would differ from torch's")

@@ -1,7 +1,5 @@
 """Write one trial's model as a folder that needs neither the run nor its store."""
 
-import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +10,14 @@ from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.comparison.pairing import PairedPredictions
 from uqsweep.orchestrator.export.card import Card
 from uqsweep.orchestrator.export.description import Description
+from uqsweep.orchestrator.export.targets import exporter_for
 from uqsweep.orchestrator.report.targets import presenter_for
 from uqsweep.orchestrator.scoring.decisions import Threshold
 from uqsweep.orchestrator.scoring.novelty import FOR_REFERRAL
 from uqsweep.orchestrator.scoring.referral import Cases, Promises
 from uqsweep.orchestrator.scoring.targets import target_for
 from uqsweep.orchestrator.storage.checksums import seal_folder
+from uqsweep.orchestrator.storage.files import new_folder
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
 from uqsweep.orchestrator.storage.store import Record, Store
@@ -53,9 +53,7 @@ class Export:
 
         A fit that holds features of the training images is refused without `with_training_data`.
         """
-        out.parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(dir=out.parent, prefix=".export-"))
-        try:
+        with new_folder(out) as partial:
             store = Store(str(partial / "store"))
             store.initialise()
             for key in filter(None, [self.trial.fit, self.novelty.fit]):
@@ -66,9 +64,6 @@ class Export:
             if self.onnx:
                 (partial / ONNX_FILE).write_bytes(self._as_onnx(card.model, store))
             seal_folder(partial, editable=[CARD_FILE])
-            partial.replace(out)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
 
     def _calibrated(self, record: Record) -> Card:
         paired = PairedPredictions(self.run, self.trial)
@@ -83,6 +78,7 @@ class Export:
         task = self.trial.id.task
         rule = target_for(task).rule(calibration, validation, self.threshold, self.promises)
         caveats = presenter_for(task).shortfalls(rule, calibration, paired.classes, self.promises)
+        kept = exporter_for(task, paired.classes).kept_details
         description = Description(
             **rule.model_dump(),
             decoder=self.run.index.decoder,
@@ -91,6 +87,7 @@ class Export:
             fit=self.trial.fit,
             novelty_fit=self.novelty.fit,
             temperature=self.trial.details["temperature"],
+            details={name: self.trial.details[name] for name in kept},
             caveats=(*caveats, *filter(None, [self.novelty.why_none])),
         )
         return Card(self.run, self.trial, description, record, self.promises, calibration, test)

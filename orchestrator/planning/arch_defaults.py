@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from uqsweep.data.kinds import CLASSIFICATION
 from uqsweep.methods.core.registry import default_settings, method_class, supports
@@ -24,7 +25,8 @@ def own_defaults(
     if arch == PIXELS:
         return {}
     backbone = backbones[arch].backbone if arch in backbones else None
-    found = ModelSpec(arch, classes=0, channels=0, size=0, backbone=backbone).architecture()
+    spec = ModelSpec(arch, classes=0, channels=0, size=0, backbone=backbone, target=kind)
+    found = replace(spec, encoder=backbones[arch].encoder if backbone else None).architecture()
     every = merge(found.defaults, HEAD_FOR_KIND.get(kind, {}) if found is HEAD else {})
     defaults = {method: dict(values) for method, values in every.items() if supports(method, kind)}
     if is_checkpoint(arch):  # no network of its own is trained

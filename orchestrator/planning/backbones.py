@@ -1,7 +1,8 @@
 """Fetch a sweep's pretrained backbones once, on the driver, so that workers need no internet."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import safetensors.torch
@@ -12,12 +13,13 @@ from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError, unknown
 from uqsweep.methods.core import parts
 from uqsweep.methods.core.plugins import source_version
+from uqsweep.methods.core.settings import described
 from uqsweep.methods.networks import hub
 from uqsweep.methods.networks.architectures import FEATURES, architecture
 from uqsweep.methods.networks.backbones import Backbone, StateDict
 from uqsweep.methods.networks.checkpoint_files import MAX_BYTES, read_checkpoint
 from uqsweep.methods.networks.checkpoints import OUTPUT_BIAS, Checkpoint, matched
-from uqsweep.methods.networks.encoders import Encoder
+from uqsweep.methods.networks.encoders import Encoder, FeatureMaps
 from uqsweep.methods.networks.network import ModelSpec
 from uqsweep.methods.networks.transfer import CHECKPOINT, FROZEN, backbone_and_mode, is_frozen
 from uqsweep.orchestrator.config.own_inputs import mean_and_deviation
@@ -66,6 +68,19 @@ class Pretrained:
         if self.encoder is None:
             return problem
         return replace(problem, encoder=self.encoder, channels=self.encoder.width, size=1)
+
+    def with_maps(self) -> "Pretrained":
+        """For segmentation: a frozen backbone gives its feature maps, and not their means."""
+        if self.encoder is None:
+            return self
+        if self.encoder.blocks:
+            raise InputError("Segmentation tunes all of a backbone, or none. Drop frozen_blocks.")
+        key = digest("maps", described(self.encoder))
+        maps = tuple(
+            map(tuple, cached_value(key, lambda: FeatureMaps(self.backbone, None).shapes()))
+        )
+        shape = (sum(map(math.prod, maps)),)
+        return replace(self, encoder=replace(self.encoder, shape=shape, maps=maps))
 
 
 def fetch_backbones(settings: Settings, checkpoint: Path | None = None) -> dict[str, Pretrained]:
@@ -132,7 +147,7 @@ def _fetched(name: str, size: int, frozen: bool, blocks: int) -> Pretrained:
     if frozen or blocks:
         encoder = Encoder(found.backbone, 0 if frozen else blocks, (), version)
         measure = encoder.measured_shape
-        key = digest("shape", asdict(encoder))
+        key = digest("shape", described(encoder))
         shape = cached_value(key, lambda: measure(safetensors.torch.load_file(file)))
         encoder = replace(encoder, shape=tuple(shape))
     return Pretrained(found.backbone, found.origin, file, version, encoder)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from uqsweep.data.dataset import Dataset
 from uqsweep.data.errors import InputError
+from uqsweep.data.kinds import SEGMENTATION
 from uqsweep.orchestrator.config.settings import data_name
 from uqsweep.orchestrator.planning.subgroups import PREFIX, subgroup_values
 
@@ -24,6 +25,13 @@ class Inputs:
     def by_test_set(self) -> dict[str, Dataset]:
         """Every data set, by its name in the `test_set` column of the results."""
         return {"test": self.dataset, **self.externals}
+
+    @property
+    def arrays(self) -> dict[str, Path]:
+        """The files of pixels and of masks that workers read, by their keys."""
+        datasets = self.by_test_set.values()
+        masks = {d.masks_key: d.masks_file for d in datasets if d.kind == SEGMENTATION}
+        return {dataset.pixels_key: dataset.pixels_file for dataset in datasets} | masks
 
     def groups(self, subgroups: Sequence[str] = ()) -> pd.DataFrame:
         """Each image's group, which the bootstrap resamples as a whole, and its pixels' hash.

@@ -13,7 +13,7 @@ from uqsweep.data.decoding.decode import RESIZE_VERSION
 from uqsweep.data.digest import digest
 from uqsweep.methods.core.method import Method
 from uqsweep.methods.core.registry import method_class
-from uqsweep.methods.core.settings import identifying
+from uqsweep.methods.core.settings import described, identifying
 from uqsweep.methods.networks.architectures import PIXELS
 from uqsweep.methods.networks.encoders import Encoder
 from uqsweep.methods.networks.network import ModelSpec
@@ -31,13 +31,18 @@ class ImageSet:
     source: str  # the key of the array that `rows` index
     corruption: str = ""
     encodings: tuple["EncodeJob", ...] = ()  # if any, their features stand in for the pixels
+    masks: str = ""  # in segmentation, the key of the array of masks, which `rows` index too
 
     @classmethod
-    def of(cls, table: pd.DataFrame, labels: np.ndarray, source: str) -> "ImageSet":
+    def of(
+        cls, table: pd.DataFrame, labels: np.ndarray, source: str, masks: str = ""
+    ) -> "ImageSet":
         """The images of a table, with their labels as `Task.labels` gives them."""
         groups = pd.factorize(table["group"])[0]
         key = digest(RESIZE_VERSION, table["content"].tolist(), labels.tolist(), groups.tolist())
-        return cls(key, table.index.to_numpy(), labels, groups, source)
+        if masks:
+            key = digest(key, table["mask_content"].tolist(), masks)
+        return cls(key, table.index.to_numpy(), labels, groups, source, masks=masks)
 
     def subset(self, indices: np.ndarray) -> "ImageSet":
         """The images at these positions, which may repeat."""
@@ -65,7 +70,7 @@ class EncodeJob:
     def key(self) -> str:
         """A hash of the weights, the preprocessing and the pixels."""
         view = [] if self.view == View() else [asdict(self.view)]
-        return digest("encode", asdict(self.encoder), self.images.key, *view)
+        return digest("encode", described(self.encoder), self.images.key, *view)
 
     @property
     def label(self) -> str:
@@ -109,7 +114,7 @@ class FitJob:
     def key(self) -> str:
         """A hash of all that affects the result. Fields added since a release do not change it."""
         settings = identifying(method_class(self.method), self.settings)
-        problem = identifying(self.problem, asdict(self.problem))
+        problem = described(self.problem)
         return digest(
             "fit",
             [self.method, self.version, settings, problem, self.seed],
@@ -212,6 +217,24 @@ class PredictJob:
     def runs_network(self) -> bool:
         """Whether the draws are networks."""
         return self.fit.runs_network
+
+
+@dataclass(frozen=True, eq=False)
+class OutlineJob(PredictJob):
+    """Average one fit's maps and keep their figures against the masks."""
+
+    # The job on the validation images, which fits the temperature. None if this is that job.
+    validation: "OutlineJob | None" = None
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of the fit and the images."""
+        return digest("outline", self.fit.key, self.images.key, self.validation is None)
+
+    @cached_property
+    def needs(self) -> tuple["Job", ...]:
+        """Those of any prediction, and the job on the validation images."""
+        return *super().needs, *filter(None, [self.validation])
 
 
 Job = EncodeJob | FitJob | ReduceJob | PredictJob

@@ -12,13 +12,14 @@ import pandas as pd
 from uqsweep.data.dataset import Dataset
 from uqsweep.data.decoding.corruptions import CORRUPTIONS
 from uqsweep.data.errors import InputError
+from uqsweep.data.kinds import SEGMENTATION
 from uqsweep.methods.classical.novelty import NOVELTY, Novelty
 from uqsweep.methods.classical.projection import PROJECTION, Projection
 from uqsweep.methods.classical.scaling import SCALING
 from uqsweep.methods.core.lineage import Member, fit_seed, parent_place
 from uqsweep.methods.core.plugins import method_version, source_version
 from uqsweep.methods.core.registry import method_class, settings_of
-from uqsweep.methods.networks.architectures import FEATURES, PIXELS, architecture
+from uqsweep.methods.networks.architectures import FEATURES, PIXELS
 from uqsweep.methods.networks.checkpoints import is_checkpoint
 from uqsweep.methods.networks.network import ModelSpec
 from uqsweep.methods.networks.transfer import CHECKPOINT, is_frozen
@@ -41,7 +42,7 @@ from uqsweep.orchestrator.planning.method_settings import Overrides, SettingSour
 from uqsweep.orchestrator.planning.suitability import require_support
 from uqsweep.orchestrator.planning.tasks import Scale, Task
 from uqsweep.orchestrator.planning.trial_id import TrialId
-from uqsweep.orchestrator.planning.views import prediction_job
+from uqsweep.orchestrator.planning.views import outline_jobs, prediction_job
 
 HELD_OUT = ("validation", "calibration", "test")
 MAX_TRIALS = 200_000
@@ -62,6 +63,7 @@ class Trial:
     held_out: PredictJob  # whose validation images give the temperature
     held_out_table: pd.DataFrame
     recipe: dict[str, Any]  # the settings that all of a run's trials must agree on
+    details: dict[str, Any]  # of the data, which its export needs
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
@@ -81,6 +83,15 @@ class Planner:
     _fits: dict[tuple[Any, ...], FitJob] = field(default_factory=dict)
     _problems: dict[tuple[Any, ...], ModelSpec] = field(default_factory=dict)
     _scales: dict[Task, Scale] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.outlines:
+            self.backbones = {arch: found.with_maps() for arch, found in self.backbones.items()}
+
+    @property
+    def outlines(self) -> bool:
+        """Whether the labels are masks."""
+        return self.dataset.kind == SEGMENTATION
 
     @property
     def dataset(self) -> Dataset:
@@ -186,7 +197,7 @@ class Planner:
         problem, scaling = self._problem(task, arch), None
         if problem.features and name != SCALING:
             scaling = self.fit(task, SCALING, arch, {}, seed=0)
-        if not is_frozen(arch) or name in (SCALING, PROJECTION, NOVELTY):
+        if not problem.is_projected or name in (SCALING, PROJECTION, NOVELTY):
             return problem, scaling
         projection = self.fit(task, PROJECTION, arch, overrides, seed=0)
         count = Projection(**projection.settings).count(
@@ -235,14 +246,16 @@ class Planner:
         method = self.sources.method(name, arch, {})
         parents = dict.fromkeys(parent.method for parent in method.parents(arch))
         above = [a for parent in parents for a in self.ancestry(parent, arch, (*path, name))]
-        return list(dict.fromkeys([*[PROJECTION] * is_frozen(arch), *above, name]))
+        projected = is_frozen(arch) and not self.outlines
+        return list(dict.fromkeys([*[PROJECTION] * projected, *above, name]))
 
     def _selected(
         self, dataset: Dataset, task: Task, classes: tuple[str, ...], splits: tuple[str, ...]
     ) -> Selection:
         table = dataset.select(classes, splits)
         labels = task.labels(table["label"].tolist(), self._scale(task))
-        return table, ImageSet.of(table, labels, dataset.pixels_key)
+        masks = dataset.masks_key if self.outlines else ""
+        return table, ImageSet.of(table, labels, dataset.pixels_key, masks)
 
     def _scale(self, task: Task) -> Scale:
         if task not in self._scales:
@@ -271,6 +284,8 @@ class Planner:
         if lacking := set(HELD_OUT) - set(held_out[0][0]["split"]):
             where = f"Fold {task.fold}" if task.fold else "The given split"
             raise InputError(f"{where} has no {min(lacking)} {task.missing_images}")
+        if self.outlines:  # the validation images come first, since scoring the others needs them
+            held_out = [self.images(task, task.classes, p) for p in (HELD_OUT[:1], HELD_OUT[1:])]
         yield "test", [selection for selection in held_out if len(selection[0])]
         for name, external in self.inputs.externals.items():
             parts = task.external_classes(external.classes, self.dataset.classes)
@@ -303,6 +318,8 @@ class Planner:
             )
             for test_set, selection in test_sets.items()
         }
+        if self.outlines:
+            predictions = outline_jobs(predictions)
         novelty = self.novelty(task, fit)
         for test_set, selection in test_sets.items():
             yield Trial(
@@ -315,6 +332,7 @@ class Planner:
                 held_out=predictions["test"][0],
                 held_out_table=test_sets["test"][0][0],
                 recipe=recipe,
+                details={"mask_coding": self.dataset.mask_coding} if self.outlines else {},
             )
 
     def _variants(self, name: str, arch: str) -> Iterator[Overrides]:
@@ -342,7 +360,12 @@ class Planner:
                 outputs = map(self.settings.classes.index, task.classes)  # if it is a checkpoint
                 problem = self.backbones[arch].applied_to(problem, outputs)
             elif arch != PIXELS:
-                problem = replace(problem, arch_version=source_version(architecture(arch).build))
+                problem = replace(
+                    problem, arch_version=source_version(problem.architecture().build)
+                )
+            # A head's few small products gain nothing from it.
+            if self.settings.precision == "mixed" and arch != PIXELS and not problem.is_projected:
+                problem = replace(problem, mixed_precision=True)
             self._problems[identity] = problem
         return self._problems[identity]
 

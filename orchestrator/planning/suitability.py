@@ -13,7 +13,7 @@ def with_suited_methods(settings: Settings, asked: list[str], kind: str) -> Sett
     `asked` is the methods as the user wrote them. One that is named there is refused.
     """
     require_support([name for name in settings.methods if name in asked], kind)
-    further = FOR_ONE_KIND if "all" in asked else ()
+    further = FOR_ONE_KIND.get(kind, ()) if "all" in asked else ()
     methods = [
         name for name in dict.fromkeys([*settings.methods, *further]) if supports(name, kind)
     ]

@@ -1,5 +1,6 @@
-"""Plan the further encoder passes of a method that averages over views of each image."""
+"""Plan prediction jobs, with the further encoder passes of a method that averages over views."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from uqsweep.data.digest import digest
 from uqsweep.methods.networks.views import View
 from uqsweep.orchestrator.planning.inputs import Inputs
-from uqsweep.orchestrator.planning.jobs import FitJob, ImageSet, PredictJob
+from uqsweep.orchestrator.planning.jobs import FitJob, ImageSet, OutlineJob, PredictJob
 
 
 def prediction_job(fit: FitJob, images: ImageSet, inputs: Inputs) -> PredictJob:
@@ -31,3 +32,16 @@ def prediction_job(fit: FitJob, images: ImageSet, inputs: Inputs) -> PredictJob:
         return replace(images, key=digest(images.key, asdict(view)), encodings=encodings)
 
     return PredictJob(fit, images, tuple(images if v == View() else viewed(v) for v in views))
+
+
+def outline_jobs(jobs: Mapping[str, tuple[PredictJob, ...]]) -> dict[str, tuple[PredictJob, ...]]:
+    """A fit's jobs on each test set, for masks. The very first is on the validation images."""
+    first = jobs["test"][0]
+    validation = OutlineJob(first.fit, first.images, first.views)
+    return {
+        test_set: tuple(
+            validation if job is first else OutlineJob(job.fit, job.images, job.views, validation)
+            for job in own
+        )
+        for test_set, own in jobs.items()
+    }

@@ -8,7 +8,6 @@ from uqsweep.orchestrator.scoring.decisions import Array
 
 _TEMPERATURE_RANGE = (0.05, 50.0)  # bounds the search where the NLL has no minimum
 _SIMULATIONS = 100
-TARGET_ERROR = 0.05  # among the images that are answered, in the report and by default
 
 
 def with_temperature(probabilities: Array, temperature: float) -> Array:

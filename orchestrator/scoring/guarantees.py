@@ -116,6 +116,19 @@ def high_quantile(scores: np.ndarray, groups: np.ndarray, coverage: float) -> fl
     return max(found, default=None)
 
 
+def controlled_level(losses: np.ndarray, groups: np.ndarray, risk: float) -> int | None:
+    """Of images × levels of a loss that rises from 0 to at most 1, the highest safe level.
+
+    Guarantee (conformal risk control; Angelopoulos et al. 2024): a new patient's image has an
+    expected loss of at most `risk` at that level, on average over calibration sets. It holds
+    because the level would be safe even if one more patient lost everything. None if no level is.
+    """
+    safe = np.full(losses.shape[1], bool(len(groups)))
+    for weights, patient_weight in _weightings(groups):
+        safe &= weights @ losses + patient_weight <= risk * (weights.sum() + patient_weight) + 1e-9
+    return int(safe.sum()) - 1 if safe.any() else None
+
+
 def _cutoff(probabilities: np.ndarray, groups: np.ndarray, coverage: float) -> float:
     return abs(high_quantile(-probabilities, groups, coverage) or 0.0)
 

@@ -121,6 +121,9 @@ def classes_of(columns: Iterable[str]) -> list[str]:
 
 
 def _matrix(table: pa.Table, columns: list[str]) -> np.ndarray:
+    if pa.types.is_list(table.schema.field(columns[0]).type):  # one column holds them all
+        cells = table[columns[0]].combine_chunks().flatten().to_numpy(zero_copy_only=False)
+        return cells.reshape(len(table), -1).astype(float)
     return np.column_stack([table[column].to_numpy() for column in columns])
 
 

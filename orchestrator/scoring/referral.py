@@ -8,7 +8,6 @@ import pandas as pd
 
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.scoring import guarantees
-from uqsweep.orchestrator.scoring.calibration import TARGET_ERROR
 from uqsweep.orchestrator.scoring.decisions import (
     Rule,
     Threshold,
@@ -28,13 +27,14 @@ _LEVELS = 20  # confidence thresholds to test; each further one is another chanc
 class Promises:
     """What the user asks of a model. The report uses the defaults."""
 
-    coverage: float = 0.9  # of the conformal sets
+    coverage: float = 0.9  # of the conformal sets, intervals or outer masks
     per_class: bool = True  # or else on average over all images
-    target_error: float = TARGET_ERROR  # among the images that are answered
+    target_error: float = 0.05  # among the images that are answered
     assurance: float = 0.9  # the probability that the error and sensitivity targets hold
     familiar: float = 0.98  # the quantile of the calibration images' novelty that is let through
     target_sensitivity: float | None = None
     max_width: float | None = None  # of a regression's interval, in the label's unit
+    min_dice: float = 0.7  # an outline that is expected to fall short of it is referred
 
     def __post_init__(self) -> None:
         if self.max_width is not None and not 0 < self.max_width < np.inf:

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION
+from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, SEGMENTATION
 from uqsweep.methods.networks.network import ModelSpec
 from uqsweep.orchestrator.scoring.metrics import log_losses
+from uqsweep.orchestrator.scoring.outlines.figures import Figures
 
 Arrays = Mapping[str, np.ndarray]
 
 
 def mean_nll(arrays: Arrays, labels: np.ndarray, problem: ModelSpec) -> float:
-    """Nats an image: of its class, of its standardised number, or of all its known labels."""
+    """Nats an image: of its class, its standardised number, its known labels or its mean pixel."""
     return float(_LOSSES[problem.target](arrays, labels, problem).sum() / len(labels))
 
 
@@ -34,4 +35,13 @@ def _of_labels(arrays: Arrays, labels: np.ndarray, problem: ModelSpec) -> np.nda
     return log_losses(np.stack([1 - present, present], 1), labels[known].astype(np.int64))
 
 
-_LOSSES = {CLASSIFICATION: _of_classes, REGRESSION: _of_numbers, MULTILABEL: _of_labels}
+def _of_masks(arrays: Arrays, labels: np.ndarray, problem: ModelSpec) -> np.ndarray:
+    return Figures.of(arrays["figures"][:, 0]).loss
+
+
+_LOSSES = {
+    CLASSIFICATION: _of_classes,
+    REGRESSION: _of_numbers,
+    MULTILABEL: _of_labels,
+    SEGMENTATION: _of_masks,
+}

@@ -59,7 +59,7 @@ def claim(
     sources = map(Path, [planner.settings.data, *planner.settings.external])
     _make_known(run, store, [*sources, *(d.folder for d in datasets), *(b.file for b in backbones)])
     shared = [weights_file(found.backbone.weights) for found in backbones]
-    shared += [pixels_file(dataset.pixels_key) for dataset in datasets]
+    shared += map(pixels_file, planner.inputs.arrays)
     _claim_in_store(run, store, trials, shared, searching)
 
 

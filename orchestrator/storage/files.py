@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,3 +44,15 @@ def csv_text(table: pd.DataFrame) -> str:
         if not (cells.dtype == "str" and cells.str.match("[A-Za-z0-9]|$").all()):
             table[column] = cells.astype(object).map(as_text)
     return table.rename(columns=as_text).to_csv(index=False)
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """A folder to fill, which becomes `out` if the block ends well, and otherwise is removed."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    (partial := out.parent / f".partial-{uuid.uuid4().hex[:8]}").mkdir()
+    try:
+        yield partial
+        partial.replace(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -21,6 +21,7 @@ IN_LABEL_UNIT = ("mae", "rmse", "crps", "interval_width")
 OPTIONAL = [
     *("mae", "rmse", "r2", "crps", "interval_coverage", "interval_width"),
     *("validation_mae", "validation_auroc"),
+    *("dice", "iou", "ged", "dice_after_referral", "outer_missed", "validation_dice"),
 ]
 COLUMNS = [
     *IDENTITY,
@@ -51,6 +52,7 @@ def results_table(index: RunIndex) -> pd.DataFrame:
     columns, given = COLUMNS[len(IDENTITY) :], set().union(*rows)
     first = columns.index(METRICS[0])
     columns[first:first] = [name for name in OPTIONAL if name in given]
+    columns += ["aggregation"] * ("aggregation" in given)
     table = pd.DataFrame(rows, columns=[*identity, *columns])
     # A temperature for each label does not fit in a cell.
     table["temperature"] = [
@@ -58,7 +60,7 @@ def results_table(index: RunIndex) -> pd.DataFrame:
     ]
     table = table.sort_values(identity, ignore_index=True)
     texts = {"task", "method", "variant", "arch", "test_set", "status", "reason", "predictions"}
-    others = texts | {"notes", "ood_score", "seed", "fold", "control"}
+    others = texts | {"notes", "ood_score", "seed", "fold", "control", "aggregation"}
     table = table.astype({column: float for column in table if column not in others})
     table = table.astype({"draws": "Int64", "predicted_images": "Int64"})
     table = table.astype({"epochs": "Int64", "warm_start": "boolean"})

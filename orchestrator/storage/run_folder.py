@@ -116,7 +116,7 @@ class RunFolder:
         """The same as an Arrow table, which is quicker, less the columns in `without`."""
         with _refusing_damage(path := self.path / trial.predictions):
             file = pq.ParquetFile(pa.BufferReader(verified(path.read_bytes())), pre_buffer=False)
-            columns = [name for name in file.schema.names if name not in without]
+            columns = [name for name in file.schema_arrow.names if name not in without]
             return file.read(columns, use_threads=False)
 
     def write(self, name: str, content: bytes | str) -> None:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from uqsweep.orchestrator.planning.trial_id import IMPORTED, TrialId
 
-RUN_FORMAT = 3
+RUN_FORMAT = 4
 
 
 class TrialResult(BaseModel):

@@ -19,10 +19,13 @@ from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import RunIndex, TrialResult
 
 _DATA, _RESIZING, _USUAL_RESIZING = "the data", "the resizing", "bicubic"
+_EARLIER_PRECISION = "float32"  # of a run from before the setting
 
 
 def continued(settings: Settings, earlier: Settings | None, run: RunFolder) -> Settings:
     """The settings, completed by the run folder's kind, store, subgroups and defaults."""
+    began_with = (earlier.precision or _EARLIER_PRECISION) if earlier else "mixed"
+    settings = settings.model_copy(update={"precision": settings.precision or began_with})
     if earlier is None:
         return settings
     # A run with no results yet searches again, since the command may have changed. If it has
@@ -103,6 +106,7 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
         **({} if planner.dataset.features else {"image_size": settings.image_size}),
         _RESIZING: settings.resizing or _USUAL_RESIZING,
         "search": settings.search,
+        "precision": settings.precision,
         **{name: _described(dataset) for name, dataset in planner.inputs.externals.items()},
     }
     for trial in trials:
@@ -124,7 +128,8 @@ def holds_data(index: RunIndex, test_set: str, dataset: Dataset) -> bool:
 def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial], decoder: int) -> None:
     """Update the index for these trials, unless they contradict results that it holds."""
     finished = index.finished
-    held = {_RESIZING: _USUAL_RESIZING, **index.shared} if finished else {}
+    usual = {_RESIZING: _USUAL_RESIZING, "precision": _EARLIER_PRECISION}
+    held = usual | index.shared if finished else {}
     for name, values in _added_since(index).items():
         held |= {f"{name}.{key}": value for key, value in values.items()}
     for result in finished:

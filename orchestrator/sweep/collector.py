@@ -128,6 +128,7 @@ class Collector:
             self._run.write(file, sealed_parquet(table))
             chosen = target.read(stored, details).chosen_score
             own = details | {"temperature": temperature, "ood_score": chosen}
+            own |= target.fitted(arrays, temperature)
             result = self._record(trial, identity, status="ok", predictions=file, details=own)
             result.scores = scores_of(self._run, result, stored)
             if target.scores_need_rule and identity.test_set == "test":
@@ -172,6 +173,7 @@ class Collector:
         notes = "; ".join(dict.fromkeys(note for record in fits for note in record.notes))
         return {
             **diagnostics,
+            **trial.details,
             **labels_of(trial.fit, notes, self._store),
             "draws": int(diagnostics["draws"]),
             "summary": summary_of(type(trial.fit.instance), trial.task.kind),

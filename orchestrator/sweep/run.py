@@ -148,9 +148,7 @@ class Sweep:
 
     def worker_config(self) -> WorkerConfig:
         """What its workers need to set themselves up."""
-        datasets = self.planner.inputs.by_test_set.values()
-        pixels = {dataset.pixels_key: dataset.pixels_file for dataset in datasets}
-        patience = self.planner.settings.hang_seconds
+        pixels, patience = self.planner.inputs.arrays, self.planner.settings.hang_seconds
         return WorkerConfig(self.store.url, pixels, self.plugins, hang_seconds=patience)
 
     def stage_weights(self) -> None:
@@ -198,8 +196,8 @@ class Sweep:
             if not collector.remaining_jobs():
                 tracker.follow(self.trials, collector.open)
                 return
-        for dataset in self.planner.inputs.by_test_set.values():
-            require_whole(dataset.pixels_file)
+        for file in self.planner.inputs.arrays.values():
+            require_whole(file)
         with (
             ray_session(address, self.worker_config(), self.store) as session,
             Display() as display,

@@ -32,9 +32,11 @@ from uqsweep.orchestrator.planning.jobs import (
     ImageSet,
     Job,
     NoveltyJob,
+    OutlineJob,
     PredictJob,
     ReduceJob,
 )
+from uqsweep.orchestrator.scoring.outlines.measuring import measured_in_parts
 from uqsweep.orchestrator.storage.checksums import Damaged
 from uqsweep.orchestrator.storage.store import Failure, Record, Store
 from uqsweep.orchestrator.worker.encoding import run_encode_job, stored_features
@@ -72,15 +74,32 @@ class WorkerRuntime:
     def decoded(self, chosen: ImageSet, channels: int) -> Images:
         """The images' own pixels."""
         array, rows = self.pixels.of(chosen)
-        return Images(array, rows, chosen.labels, channels, self.device, chosen.groups)
+        masks = self.pixels.masks_of(chosen)
+        return Images(array, rows, chosen.labels, channels, self.device, chosen.groups, masks)
 
     def _encoded(self, chosen: ImageSet) -> EncodedImages:
         features, rows = stored_features(chosen, self.store)
-        return EncodedImages(features, rows, chosen.labels, 0, self.device, chosen.groups)
+        masks = self.pixels.masks_of(chosen)
+        return EncodedImages(features, rows, chosen.labels, 0, self.device, chosen.groups, masks)
 
     def predict(self, state: State, job: PredictJob) -> Prediction:
-        """The job's model average. A classical method reads the features of its `ReduceJob`."""
-        inputs: Inputs
+        """The job's model average, or for masks each image's figures; see `measured_in_parts`."""
+        if not job.images.masks:
+            return self._average(state, job)
+        needed = job.validation if isinstance(job, OutlineJob) else None
+        earlier = read_arrays(self.store, needed.key) if needed else None
+
+        def part(chosen: np.ndarray) -> tuple[Prediction, np.ndarray]:
+            images, views = job.images.subset(chosen), tuple(v.subset(chosen) for v in job.views)
+            masks = self.pixels.masks_of(images)
+            assert masks
+            return self._average(state, PredictJob(job.fit, images, views)), masks.array[masks.rows]
+
+        with_pictures = bool(needed) and not job.images.corruption
+        return measured_in_parts(part, len(job.images.rows), state.problem, earlier, with_pictures)
+
+    def _average(self, state: State, job: PredictJob) -> Prediction:
+        inputs: Inputs  # a classical method reads the features of its `ReduceJob`
         if job.fit.classical:
             features = read_arrays(self.store, job.needs[1].key)["features"]
             inputs = FeatureRows(torch.tensor(features))
@@ -225,7 +244,8 @@ def _novelty(job: NoveltyJob, runtime: WorkerRuntime, storage: JobStorage) -> Re
 def _predict(job: PredictJob, runtime: WorkerRuntime, storage: JobStorage) -> Record:
     state = load_state(runtime.store, job.fit.key, runtime.device)
     prediction = runtime.predict(state, job)
-    if any(a.shape[1:] not in ((), (state.problem.classes,)) for a in prediction.arrays.values()):
+    shapes = {values.shape[1:] for values in prediction.arrays.values()}
+    if not job.images.masks and shapes - {(), (state.problem.classes,)}:
         raise ValueError(f"a draw must give {state.problem.classes} columns, one for each class")
     return _record_arrays(storage, _diagnostics(prediction), **prediction.arrays)
 

@@ -1,6 +1,7 @@
 """A worker's view of the decoded images."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from uqsweep.data.cache import cached_path
 from uqsweep.data.decoding.corruptions import corrupted
 from uqsweep.data.digest import digest
+from uqsweep.methods.networks.images import Masks
 from uqsweep.orchestrator.planning.jobs import ImageSet
 from uqsweep.orchestrator.storage.store import Store, pixels_file
 
@@ -21,9 +23,7 @@ class Pixels:
 
     def of(self, images: ImageSet) -> tuple[np.ndarray, np.ndarray]:
         """An array, and the rows of it that are these images."""
-        source = images.source
-        file = self._files[source] or _once_a_node(source, lambda to: self._download(source, to))
-        array = np.load(file, mmap_mode="r")
+        array = self._opened(source := images.source)
         if not images.corruption:
             return array, images.rows
 
@@ -37,8 +37,13 @@ class Pixels:
         file = _once_a_node(digest(source, images.key), write_corrupted)
         return np.load(file, mmap_mode="r"), np.arange(len(images.rows))
 
-    def _download(self, source: str, target: Path) -> None:
-        self._store.download(pixels_file(source), target)
+    def masks_of(self, images: ImageSet) -> Masks | None:
+        """These images' masks, if they have any."""
+        return Masks(self._opened(images.masks), images.rows) if images.masks else None
+
+    def _opened(self, key: str) -> np.ndarray:
+        download = partial(self._store.download, pixels_file(key))
+        return np.load(self._files[key] or _once_a_node(key, download), mmap_mode="r")
 
 
 def upload_pixels(store: Store, files: Mapping[str, Path]) -> None:

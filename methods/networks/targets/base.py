@@ -3,13 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from uqsweep.methods.networks.views import View
+
 Loss = Callable[[Tensor, Tensor], Tensor]  # outputs and labels, to a mean over the batch
+
+
+class Factors(NamedTuple):
+    """Sums over some images. The output layer's GGN is about (hessian / count) ⊗ gram."""
+
+    hessian: Tensor  # outputs × outputs
+    gram: Tensor  # features × features
+    count: Tensor | float
 
 
 class Link(nn.Module):
@@ -38,6 +48,8 @@ class Target(ABC):
     # Gradient descent shortens any gradient of the mean NLL that is longer than this.
     gradient_limit: ClassVar[float | None] = None
     learns_noise: ClassVar[bool] = False  # if so, it has a `stiffness` and a `widening`
+    per_pixel: ClassVar[bool] = False  # whether features, outputs and a batch's labels are maps
+    most_images: ClassVar[int] = 10**9  # whose outputs may be held at once
     classes: int = 0  # the number of classes, of labels, or 1 for a number
     label_scale: tuple[float, float] = (0.0, 1.0)  # a numeric label's training mean and sd
 
@@ -49,6 +61,19 @@ class Target(ABC):
     def link(self) -> Link:
         """A new module to follow the output layer."""
         return Link()
+
+    def start(self, head: nn.Module, training_labels: Tensor) -> None:  # noqa: B027
+        """Adjust a new network's output layer to the labels."""
+
+    def augmented(
+        self, change: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A batch after a random `change` that moves its pixels."""
+        return change(images), labels
+
+    def unviewed(self, view: View, finished: Tensor) -> Tensor:
+        """What a draw that saw this view of the images says of the images themselves."""
+        return finished
 
     @abstractmethod
     def nll(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -77,6 +102,11 @@ class Target(ABC):
         """The mean over the images of that curvature, outputs × outputs."""
         roots = self.hessian_roots(outputs, labels)
         return torch.einsum("rni,rnj->ij", roots, roots) / len(outputs)
+
+    def last_layer_factors(self, outputs: Tensor, features: Tensor, labels: Tensor) -> Factors:
+        """A batch's part in the Kronecker factors of the output layer, which takes `features`."""
+        count = len(outputs)
+        return Factors(count * self.mean_hessian(outputs, labels), features.T @ features, count)
 
     def stiffness(self, outputs: Iterable[Tensor]) -> float:
         """How many times more curved the NLL is at these outputs than a cross-entropy can be.

@@ -20,7 +20,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, setting
 from uqsweep.methods.core.randomness import generator, normal_like
-from uqsweep.methods.networks.targets import EVERY_TARGET, target_of
+from uqsweep.methods.networks.targets import WHOLE_IMAGE_TARGETS, target_of
 from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.prior import with_numeric_prior
 from uqsweep.methods.training.weights import Weights, layers_within, note_if_partial
@@ -40,7 +40,7 @@ class Laplace(Method):
     Gauss-Newton matrix (GGN) stands in for the Hessian.
     """
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     samples: PositiveInt = setting(30, descriptions.WEIGHT_SAMPLES)
     prior_precision: NonNegativeFloat | Literal["sgd"] = setting(
         0.0, descriptions.TUNED_PRIOR_PRECISION
@@ -134,7 +134,8 @@ def tuned_precision(
     `outputs` gives the validation images' outputs, and their change under one draw. The search
     assumes that the NLL has a single minimum. Validation scores are slightly optimistic afterwards.
     """
-    labels, target = context.validation.labels, context.target
+    target = context.target
+    labels = torch.cat([y for _, y in context.validation.sample(target.most_images, 0).batches()])
 
     @cache
     def nll(log_precision: float) -> float:
@@ -145,6 +146,7 @@ def tuned_precision(
             for drawn in (centre + change, centre - change):
                 total = total + target.likelihoods(drawn, labels)
         value = -(total / (2 * _TUNING_PAIRS)).clamp(min=1e-12).log().sum(1).mean().item()
+        value /= total.shape[1] if target.per_pixel else 1
         return value if math.isfinite(value) else math.inf
 
     best: float = _LOG_PRECISIONS[0]

@@ -8,7 +8,7 @@ H is the NLL's Hessian in the outputs, which for classes is diag(p) - p pᵀ.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
@@ -46,18 +46,23 @@ class LastLayerLaplace(Method):
     def fit(self, context: Context) -> Parts:
         """Decompose the two Kronecker factors, then choose the prior precision."""
         network = context.parents[0].network()
-        head, features = head_matrix(network), features_of(network, context.train).double()
-        outputs = network.link(features @ head.double().T)
-        hessian = context.target.mean_hessian(outputs, context.train.labels)
-        class_values, classes = torch.linalg.eigh(hessian)
-        feature_values, directions = torch.linalg.eigh(features.T @ features)
+        head, target = head_matrix(network), context.target
+        sums: list[Any] = [0, 0, 0]
+        for images, labels in context.train.batches():
+            features = with_bias(network, images).double()
+            outputs = network.link(features @ head.double().T)
+            own = target.last_layer_factors(outputs, features, labels)
+            sums = [total + more for total, more in zip(sums, own, strict=True)]
+        hessian, gram, count = sums
+        class_values, classes = torch.linalg.eigh(hessian / max(count, 1e-12))
+        feature_values, directions = torch.linalg.eigh(gram)
         values = class_values.clamp(min=0).outer(feature_values.clamp(min=0))
         factors = {
             "classes": classes.float(),
             "features": directions.float(),
             "values": values.float(),
         }
-        held_out = features_of(network, context.validation)
+        held_out = features_of(network, context.validation.sample(target.most_images, 0))
         centre = network.link(held_out @ head.T)
         precision = with_numeric_prior(self, context).prior_precision or tuned_precision(
             context,

@@ -27,7 +27,7 @@ from uqsweep.methods.core import (
 )
 from uqsweep.methods.core.randomness import normal_like
 from uqsweep.methods.core.settings import Fraction
-from uqsweep.methods.networks.targets import EVERY_TARGET
+from uqsweep.methods.networks.targets import WHOLE_IMAGE_TARGETS
 from uqsweep.methods.neural.livi import implicit
 from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.loop import cosine_decay, train
@@ -81,7 +81,7 @@ class Livi(Method):
     generator. Nothing guarantees that the result is close to the posterior.
     """
 
-    targets = EVERY_TARGET
+    targets = WHOLE_IMAGE_TARGETS
     widens_noise = True
     epochs: PositiveInt = setting(15, descriptions.EPOCHS)
     lr: PositiveFloat = searchable(1e-3, descriptions.ADAM_STEP, log=(1e-4, 5e-3))

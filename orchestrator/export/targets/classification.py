@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqsweep.orchestrator.export.targets.base import Exporter, joined
+from uqsweep.orchestrator.export.targets.base import TableExporter, joined
 from uqsweep.orchestrator.report.clinical import shown_classes
 from uqsweep.orchestrator.report.targets.base import in_parentheses
 from uqsweep.orchestrator.report.targets.classification import tested
@@ -15,12 +15,12 @@ from uqsweep.orchestrator.scoring.decisions import REASONS, Array, Decisions, Ru
 from uqsweep.orchestrator.scoring.referral import Cases, Promises
 
 
-class Classification(Exporter):
+class Classification(TableExporter):
     """It answers with a class, where the conformal set holds just that one."""
 
     rule_type = Rule
     reasons = REASONS
-    unused_promises = ("max_width",)
+    unused_promises = ("max_width", "min_dice")
 
     def columns(self, table: pd.DataFrame, decided: Decisions) -> dict[str, Any]:
         """The class, each class's probability, and the conformal set."""
@@ -31,7 +31,7 @@ class Classification(Exporter):
             **{name: table[name] for name in ("aleatoric", "epistemic")},
         }
 
-    def outputs(self, values: Array, decided: Decisions) -> dict[str, Array]:
+    def named(self, values: Array, decided: Decisions) -> dict[str, Array]:
         """The same, by the classes' positions."""
         return {
             "probabilities": values,

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqsweep.orchestrator.export.targets.base import Exporter, joined
+from uqsweep.orchestrator.export.targets.base import TableExporter, joined
 from uqsweep.orchestrator.scoring.decisions import REASONS, Array
 from uqsweep.orchestrator.scoring.referral import Promises
 from uqsweep.orchestrator.scoring.rules.multilabel import LabelDecisions, LabelRules
 
 
-class Multilabel(Exporter):
+class Multilabel(TableExporter):
     """Each label is answered or referred by itself."""
 
     rule_type = LabelRules
     reasons = REASONS
-    unused_promises = ("max_width",)
+    unused_promises = ("max_width", "min_dice")
 
     def threshold(self, probability: float) -> list[float]:
         """The same for each label."""
@@ -37,7 +37,7 @@ class Multilabel(Exporter):
         """The checks that any label failed."""
         return [joined(self.reasons, failed) for failed in np.any(decided.failed, 1)]
 
-    def outputs(self, values: Array, decided: LabelDecisions) -> dict[str, Array]:
+    def named(self, values: Array, decided: LabelDecisions) -> dict[str, Array]:
         """Each has a column for each label."""
         return {
             "probabilities": values,

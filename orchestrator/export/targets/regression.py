@@ -5,25 +5,25 @@ from typing import Any
 
 import pandas as pd
 
-from uqsweep.orchestrator.export.targets.base import Exporter
+from uqsweep.orchestrator.export.targets.base import TableExporter
 from uqsweep.orchestrator.scoring.decisions import Array
 from uqsweep.orchestrator.scoring.referral import Promises
 from uqsweep.orchestrator.scoring.rules.regression import REASONS, IntervalRule, Intervals
 
 
-class Regression(Exporter):
+class Regression(TableExporter):
     """All its numbers are in the label's unit."""
 
     rule_type = IntervalRule
     reasons = REASONS
-    unused_promises = ("per_class", "target_error", "assurance")
+    unused_promises = ("per_class", "target_error", "assurance", "min_dice")
 
     def columns(self, table: pd.DataFrame, decided: Intervals) -> dict[str, Any]:
         """The mean, its spread with the two parts of that, and the conformal interval."""
         spread = {name: table[name] for name in ("mean", "sd", "aleatoric", "epistemic")}
         return spread | {"lower": decided.lower, "upper": decided.upper}
 
-    def outputs(self, values: Array, decided: Intervals) -> dict[str, Array]:
+    def named(self, values: Array, decided: Intervals) -> dict[str, Array]:
         """In float64, since a label can be large beside its spread."""
         ends = {"lower": decided.lower, "upper": decided.upper}
         return {"mean": values[:, 0], "sd": values[:, 1], **ends}

@@ -5,9 +5,15 @@ from uqsweep.orchestrator.report.targets.base import Presenter
 from uqsweep.orchestrator.report.targets.classification import ClassPresenter
 from uqsweep.orchestrator.report.targets.multilabel import LabelPresenter
 from uqsweep.orchestrator.report.targets.regression import NumberPresenter
+from uqsweep.orchestrator.report.targets.segmentation import OutlinePresenter
 
 __all__ = ["Presenter", "presenter_for"]
-_ALL: tuple[Presenter, ...] = (ClassPresenter(), NumberPresenter(), LabelPresenter())
+_ALL: tuple[Presenter, ...] = (
+    ClassPresenter(),
+    NumberPresenter(),
+    LabelPresenter(),
+    OutlinePresenter(),
+)
 
 
 def presenter_for(task: str) -> Presenter:

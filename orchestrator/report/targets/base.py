@@ -1,10 +1,13 @@
 """What the report asks of a kind of label."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pandas as pd
+from PIL import Image
 
 from uqsweep.data.audit.shortcuts import Floor
 from uqsweep.orchestrator.comparison.evidence import Evidence
@@ -17,6 +20,8 @@ from uqsweep.orchestrator.scoring.referral import Cases, Promises
 
 if TYPE_CHECKING:  # matplotlib is slow to import, and `recommend` draws nothing
     from uqsweep.orchestrator.report.charts import Chart
+
+_SHOWN = 24  # images in each section of a gallery
 
 
 class Presenter(ABC):
@@ -133,11 +138,24 @@ class Presenter(ABC):
         """The recommended model's figures in each subgroup."""
 
     @abstractmethod
-    def gallery(self, evidence: Evidence, table: pd.DataFrame) -> pd.DataFrame:
-        """A trial's predictions with `label` and `said` in words, `wrongness` and `doubt`.
+    def gallery(self, evidence: Evidence, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+        """By title, the rows of a trial's predictions to show, with `label` and `said` in words."""
 
-        `wrongness` is NaN for an image that it gets right.
-        """
+    def picture(self, row: dict[str, Any], pixels: np.ndarray | None, classes: int) -> bytes | None:
+        """The gallery's PNG of one of those rows. `pixels` is None if they are not at hand."""
+        if pixels is None:
+            return None
+        Image.fromarray(pixels.squeeze()).save(png := io.BytesIO(), "PNG")
+        return png.getvalue()
+
+
+def wrong_and_unsure(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """A `gallery` by the columns `doubt` and `wrongness`, which is NaN for a right answer."""
+    wrong = table.dropna(subset="wrongness")
+    return {
+        "Most confidently wrong: likely label errors": wrong.nlargest(_SHOWN, "wrongness"),
+        "Most uncertain": table.nlargest(_SHOWN, "doubt"),
+    }
 
 
 def brief(evidence: Evidence, found: Recommendation, metric: str) -> str:

@@ -23,9 +23,8 @@ from uqsweep.orchestrator.report.clinical import (
 from uqsweep.orchestrator.report.subgroups import Subgroup, subgroup_table
 from uqsweep.orchestrator.report.tables import Table, mean_cells, rank_table
 from uqsweep.orchestrator.report.targets import class_tables
-from uqsweep.orchestrator.report.targets.base import Presenter, in_parentheses
+from uqsweep.orchestrator.report.targets.base import Presenter, in_parentheses, wrong_and_unsure
 from uqsweep.orchestrator.scoring import metrics
-from uqsweep.orchestrator.scoring.calibration import TARGET_ERROR
 from uqsweep.orchestrator.scoring.decisions import Rule, Threshold, decide, threshold_text
 from uqsweep.orchestrator.scoring.referral import Cases, Promises
 
@@ -199,21 +198,23 @@ class ClassPresenter(Presenter):
 
         note = (
             f"A subgroup with under {LEAST_CASES} cases, or under {LEAST_OF_A_CLASS} of a class, "
-            f"is too small to judge. Referral aims at {TARGET_ERROR:.0%} errors over all images."
+            f"is too small to judge. Referral aims at {Promises.target_error:.0%} errors over all "
+            "images."
         )
         return subgroup_table(found, subgroups, shown, note, positives)
 
-    def gallery(self, evidence: Evidence, table: pd.DataFrame) -> pd.DataFrame:
+    def gallery(self, evidence: Evidence, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
         """The most wrong are those that it is surest of."""
         classes = evidence.classes
         probabilities = table[evidence.target.value_columns(classes)].to_numpy()
         called = np.array(classes)[decide(probabilities, evidence.target.plain_threshold(classes))]
         confidence = probabilities.max(1)
-        return table.assign(
+        table = table.assign(
             said=[f"called {name}, {p:.2f}" for name, p in zip(called, confidence, strict=True)],
             wrongness=np.where(called != table["label"], confidence, np.nan),
             doubt=table["entropy"],
         )
+        return wrong_and_unsure(table)
 
 
 def tested(rule: Rule, test: Cases, classes: Sequence[str]) -> tuple[Sample, Outcome]:

@@ -264,7 +264,7 @@ class LabelPresenter(base.Presenter):
             found, subgroups, shown, note, lambda s: {"labels": f"{len(s.sample.rated)}"}
         )
 
-    def gallery(self, evidence: Evidence, table: pd.DataFrame) -> pd.DataFrame:
+    def gallery(self, evidence: Evidence, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
         """An image is as wrong as its most disputed label."""
         names = np.array(evidence.classes)
         labels = evidence.target.labels(table["label"], evidence.classes)
@@ -272,12 +272,13 @@ class LabelPresenter(base.Presenter):
         gaps = np.nan_to_num(np.abs(probabilities - labels))
         worst = gaps.argmax(1)
         disputed = zip(names[worst], probabilities[np.arange(len(table)), worst], strict=True)
-        return table.assign(
+        table = table.assign(
             label=[", ".join(names[row == 1]) or "with none" for row in labels],
             said=[f"{name} at {probability:.2f}" for name, probability in disputed],
             wrongness=np.where(gaps.max(1) > 0.5, gaps.max(1), np.nan),
             doubt=table["entropy"],
         )
+        return base.wrong_and_unsure(table)
 
 
 def _labels(sample: Any, seeds: Sequence[Outcome], classes: Sequence[str]) -> dict[int, _Label]:

@@ -267,17 +267,18 @@ class NumberPresenter(base.Presenter):
         note = f"A subgroup with under {LEAST_CASES} cases is too small to judge. {_CONFORMAL}"
         return subgroup_table(found, subgroups, _IN_A_PART, note)
 
-    def gallery(self, evidence: Evidence, table: pd.DataFrame) -> pd.DataFrame:
+    def gallery(self, evidence: Evidence, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
         """The most wrong are the most standard deviations off."""
         labels = evidence.target.labels(table["label"], evidence.classes)
         form = unit_form(labels, 3)
         means = zip(table["mean"], table["sd"], strict=True)
-        return table.assign(
+        table = table.assign(
             label=[f"{label:g}" for label in labels],
             said=[f"predicted {mean:{form}}, sd {sd:{form}}" for mean, sd in means],
             wrongness=(table["mean"] - labels).abs() / table["sd"],
             doubt=table["sd"],
         )
+        return base.wrong_and_unsure(table)
 
 
 def _of_the_rest(sample: Sample, seeds: Sequence[Outcome], metric: str, form: str = "") -> str:

@@ -5,9 +5,10 @@ from uqsweep.orchestrator.scoring.targets.base import Arrays, Target, Temperatur
 from uqsweep.orchestrator.scoring.targets.classification import Classification
 from uqsweep.orchestrator.scoring.targets.multilabel import Multilabel
 from uqsweep.orchestrator.scoring.targets.regression import Regression
+from uqsweep.orchestrator.scoring.targets.segmentation import Segmentation
 
 __all__ = ["TARGETS", "Arrays", "Target", "Temperature", "target_for"]
-_ALL: tuple[type[Target], ...] = (Classification, Regression, Multilabel)
+_ALL: tuple[type[Target], ...] = (Classification, Regression, Multilabel, Segmentation)
 TARGETS = {target.kind: target for target in _ALL}
 
 

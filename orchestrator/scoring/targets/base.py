@@ -79,6 +79,10 @@ class Target(ABC):
         """What a trial's details must hold for `classes_in`."""
         return {}
 
+    def fitted(self, arrays: Arrays, temperature: Temperature | None) -> dict[str, Any]:
+        """For a trial's details: what its validation images chose, besides the temperature."""
+        return {}
+
     def classes_in(self, columns: Iterable[str], details: Mapping[str, Any]) -> list[str]:
         """The outputs' names, from a trial's columns and details."""
         return classes_of(columns)

@@ -1,0 +1,1 @@
+"""From maps of probabilities to masks, uncertainty and a row of figures for each image."""
