@@ -224,11 +224,15 @@ def _with_soft_edges(table: pd.DataFrame, census: Census) -> Coding:
             codes.append(code)
     # A PNG file may once have been a JPEG, whose false colours never form an area.
     colours = channels(table.index.to_numpy())
-    may_be_false = (table["flat"] == 0) & np.ptp(colours, axis=1).any()
+    has_colour = np.ptp(colours, axis=1).any()
+    may_be_false = (table["flat"] == 0) & has_colour
     least = dict(zip(table.index, np.where(may_be_false, _FAR[True] * scale, far), strict=True))
     rest = table.index.tolist()
     while rest := [code for code in rest if _from_mixtures(code, codes) > least[code]]:
-        codes.append(max(rest, key=lambda code: _from_mixtures(code, codes)))
+        farthest = max(rest, key=lambda code: _from_mixtures(code, codes))
+        # In colour it may be an overshoot, of a commoner value near it.
+        alike = _distance(colours, channels(farthest)) <= _FAR[False] * has_colour
+        codes.append(table["pixels"][alike & table.index.isin(rest)].idxmax())
     if census.lossy:  # compression leaves black and white a little off
         codes = [_snapped(code, near) for code in codes]
     distances = [_distance(colours, channels(code)) for code in codes]

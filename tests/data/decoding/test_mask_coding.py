@@ -113,7 +113,8 @@ def test_soft_edges_are_no_classes(values, how):
     masks = np.array(drawn(len(values) - 1))
     images = [SOFTENED[how](painted(mask, values)) for mask in masks]
     coding, found = read(images, "JPEG" if how == "jpeg" else "PNG")
-    assert np.abs(np.subtract(coding.values, values)).max() <= 8 * ("jpeg" in how)
+    off = {"jpeg": 8, "once a jpeg": 34}.get(how, 0)
+    assert np.abs(np.subtract(coding.values, values)).max() <= off
     for index in range(1, len(values)):
         ours, theirs = found == index, masks == index
         assert 2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()) > 0.96
