@@ -122,7 +122,7 @@ def coding_of(census: Census) -> Coding:
 
 def coding_like(census: Census, values: Sequence[Sequence[int]]) -> Coding:
     """The coding of other data, whose `Coding.values` these are, fitted to the counted masks."""
-    own, known = _classes(census), Coding(tuple(code_of(tuple(value)) for value in values))
+    own, known = _classes(census), Coding(tuple(code_of(value) for value in values))
     colours, binary = channels(np.array(known.codes)), [(0, GREY), (0, WHITE)]
     if own.codes in binary and tuple(sorted(known.codes)) in binary:
         first = _with_background_first(own, census).codes[0]
@@ -258,7 +258,7 @@ def _refuse_indices_among(solid: pd.DataFrame, census: Census) -> None:
 
 
 def _snapped(code: int, near: float) -> int:
-    colour = channels(np.array(code))
+    colour = channels(code)
     return code_of(np.where(colour <= near / 4, 0, np.where(colour >= 255 - near / 4, 255, colour)))
 
 
@@ -283,7 +283,7 @@ def _with_background_first(coding: Coding, census: Census) -> Coding:
     """The background is 0 or black, unless the masks lack it or are white all round."""
     table, codes = census.table(coding.aliases.get(GREY, GREY)), coding.codes
     colours = channels(table.index.to_numpy())
-    nearest = np.argmin([_distance(colours, channels(np.array(code))) for code in codes], axis=0)
+    nearest = np.argmin([_distance(colours, channels(code)) for code in codes], axis=0)
     counts = table.groupby(np.array(codes)[nearest]).sum().reindex(list(codes), fill_value=0)
     around = counts["border"] / counts["border"].sum()
     first, caution = 0, ""
@@ -319,7 +319,7 @@ def _from_mixtures(code: int, others: Sequence[int]) -> float:
 
 
 def _spelt(code: int, as_colour: bool) -> str:
-    colour = channels(np.array(code))
+    colour = channels(code)
     if not as_colour or code >= DEEP:
         return str(colour[0])
     distances = _distance(channels(np.array(list(_COLOURS.values()))), colour)

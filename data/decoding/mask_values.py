@@ -4,6 +4,7 @@ A pixel's code is its colour as 0xRRGGBB, which for grey repeats one byte. A gre
 `DEEP` plus that value. So files of any mode agree, and a blend's code lies between its parts'.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,13 +48,13 @@ def is_turned(content: bytes | np.ndarray) -> bool:
     return isinstance(content, bytes) and not is_dicom(content) and _is_turned(opened(content))
 
 
-def channels(codes: np.ndarray) -> np.ndarray:
+def channels(codes: np.ndarray | int) -> np.ndarray:
     """Red, green and blue along a new last axis."""
     codes = np.asarray(codes, np.int32)[..., None]
     return np.where(codes >= DEEP, codes - DEEP, (codes >> np.array([16, 8, 0], np.int32)) & 255)
 
 
-def code_of(value: list[int] | tuple[int, ...]) -> int:
+def code_of(value: Sequence[int] | np.ndarray) -> int:
     """The code of a grey value or of a colour."""
     return int(_codes(np.array([[value]]))[0, 0])
 
@@ -72,7 +73,7 @@ def _values(image: Image.Image) -> np.ndarray:
         # Programs renumber a palette in each file, so its colours count, unless it has none.
         if len(used) > len(colours.getcolors() or []) == 1:
             return np.atleast_3d(np.asarray(image))
-        if len(used) > len(colours.getcolors() or []) and max(used) < 64:  # type: ignore[type-var,operator]
+        if len(used) > len(colours.getcolors() or []) and max(used) < 64:  # type: ignore[operator]
             raise ValueError("has a palette with one colour for several classes; save it as grey")
     return np.asarray(colours)
 

@@ -31,14 +31,18 @@ def mask_columns(sheet: Sheet, finder: Finder, options: ReadOptions) -> list[str
             raise unknown("column", min(found, key=found.__getitem__, default=""), header)
     stored = stored_image_columns(finder.tree, sheet.name)
 
-    def names_files(column: str) -> bool:
-        cells = [cell.lower() for cell in sheet.cells[column].tolist() if cell]
-        files = sum(cell.endswith(IMAGE_SUFFIXES) or bool(unsupported(cell)) for cell in cells)
-        return column in stored or files > len(cells) / 2
+    def files(column: str) -> int:
+        """How many of its cells are or name pictures."""
+        if column in stored:
+            return len(sheet.cells)
+        cells = (cell.lower() for cell in sheet.cells[column].tolist())
+        return sum(cell.endswith(IMAGE_SUFFIXES) or bool(unsupported(cell)) for cell in cells)
 
     others = [name for name in header if name != sheet.columns["image"]]
-    named = [name for name in others if is_mask_name(name) and names_files(name)]
-    return named or [n for n in others if n == sheet.columns.get("label") and names_files(n)]
+    named = [name for name in others if is_mask_name(name) and (files(name) or sheet.cells.empty)]
+    labels = [name for name in others if name == sheet.columns.get("label")]
+    by_number = sorted(named, key=lambda name: (len(name), name))
+    return by_number or [name for name in labels if files(name) > len(sheet.cells) / 2]
 
 
 def with_masks(sheet: Sheet, names: list[str], options: ReadOptions) -> Sheet:

@@ -50,6 +50,8 @@ def test_a_manifest_gives_each_readers_mask_on_the_masks_own_grid(tmp_path):
     sent = Dataset.exported(tmp_path / "sent")
     assert (sent.fingerprint, sent.masks_key) == (data.fingerprint, data.masks_key)
     assert (sent.mask_coding, sent.readers) == ([[0], [1], [2]], 3)
+    edit(tmp_path / "a/labels.csv", lambda t: t.iloc[:, ::-1])
+    assert loaded(tmp_path / "a/labels.csv").fingerprint == data.fingerprint
     chosen = loaded(tmp_path / "a", mask_column="mask_3,mask_1")
     assert np.array_equal(np.load(chosen.masks_file), masks[:, [2, 0]])
 
@@ -100,6 +102,7 @@ def test_a_manifest_that_leaves_a_doubt_is_refused(tmp_path):
     assert "--mask-column liver_mask,tumour_mask" in refusal(table)
     edit(table, lambda t: t.melt("image", value_name="mask").drop(columns="variable"))
     assert "a column for each reader" in refusal(table)
+    assert "no image" in refusal(edit(table, lambda t: t.head(0)))
 
 
 def test_unusable_masks_are_listed_together_and_can_be_skipped(tmp_path):
@@ -252,6 +255,7 @@ class Pairs:
         return image, masks.astype(np.int64)
 
 
+@pytest.mark.slow
 def test_masks_in_memory_are_read_as_files_are(tmp_path, monkeypatch):
     images, masks = drawn(classes=2)
     frame = pd.read_csv(write_outlines(tmp_path, COUNT, classes=2))
