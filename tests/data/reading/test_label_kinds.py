@@ -49,7 +49,8 @@ def described(dataset):
 
 
 @pytest.mark.parametrize(
-    ("kind", "values"), [*zip(KINDS, ([2, 0], [-1.5, 1e-7], [[1, np.nan, 0]]), strict=True)]
+    ("kind", "values"),
+    [*zip(KINDS, ([2, 0], [-1.5, 1e-7], [[1, np.nan, 0]], [[0.25, 0, 1e-6]]), strict=True)],
 )
 def test_labels_survive_being_text(kind, values):
     texts = label_texts(kind, np.array(values), "abc")
