@@ -18,8 +18,9 @@ from benchmarks.speed.common import (
     sweep_seconds,
     timed,
 )
+from uqsweep.methods.classical.novelty import DISTANCES
 from uqsweep.methods.networks.architectures import architecture_names
-from uqsweep.orchestrator.planning.jobs import Job, PredictJob, with_ancestors
+from uqsweep.orchestrator.planning.jobs import Job, NoveltyJob, PredictJob
 from uqsweep.orchestrator.scoring.metrics import entropy
 from uqsweep.orchestrator.storage.store import Record, Store
 
@@ -53,8 +54,8 @@ def report(data: Path) -> Measurement:
     run = fresh_folder("report")
     sweep = planned(data, run, "search=0", "shift=false", store=NO_DISK, **STUDY)
     rng = np.random.default_rng(0)
-    for job in with_ancestors(*(job for t in sweep.trials for job in t.predictions)).values():
-        sweep.store.commit(job.key, _made_up(job, sweep.store, rng))
+    for key, job in {key: job for t in sweep.trials for key, job in t.jobs.items()}.items():
+        sweep.store.commit(key, _made_up(job, sweep.store, rng))
     with redirect_stdout(io.StringIO()):
         sweep.execute()
     trials = sum(len(t.scores) for t in sweep.run.index.finished if t.id.variant == "base")
@@ -62,11 +63,18 @@ def report(data: Path) -> Measurement:
 
 
 def _made_up(job: Job, store: Store, rng: np.random.Generator) -> Record:
-    if not isinstance(job, PredictJob):
+    if isinstance(job, NoveltyJob):
+        images = len(job.images.rows)
+        arrays = {name: rng.gamma(4, size=images) for name in DISTANCES}
+        arrays["blank"] = np.zeros(images, bool)
+    elif isinstance(job, PredictJob):
+        signal = job.images.labels[:, None] == np.arange(job.fit.problem.classes)
+        logits = rng.uniform(2, 4) * signal + rng.normal(0, 1.5, signal.shape)
+        probabilities = softmax(logits, axis=1)
+        arrays = {"probabilities": probabilities, "aleatoric": 0.9 * entropy(probabilities)}
+    else:
         return Record(seconds=rng.uniform(1, 100), files={})
-    signal = job.images.labels[:, None] == np.arange(job.fit.problem.classes)
-    probabilities = softmax(rng.uniform(2, 4) * signal + rng.normal(0, 1.5, signal.shape), axis=1)
     buffer, file = io.BytesIO(), f"files/{job.key}/arrays.npz"
-    np.savez(buffer, probabilities=probabilities, aleatoric=0.9 * entropy(probabilities))
+    np.savez(buffer, allow_pickle=False, **arrays)
     store.write(file, buffer.getvalue())
     return Record(seconds=rng.uniform(1, 10), files={"arrays": file}, figures={"draws": 20})
