@@ -13,6 +13,7 @@ from uqsweep.orchestrator.api.sources import (
     weights_source,
 )
 from uqsweep.orchestrator.exits import explained_os_errors
+from uqsweep.orchestrator.starting import collector_paused
 from uqsweep.orchestrator.terminal import silenced
 
 
@@ -52,7 +53,8 @@ def sweep(
     A Ray that is already connected is used and left running. A trial that fails raises nothing:
     see the run's `ok` and `results`.
     """
-    from uqsweep.orchestrator.cluster.launching import Where, launch  # it imports torch
+    with collector_paused():
+        from uqsweep.orchestrator.cluster.launching import Where, launch  # it imports torch
 
     where = Where(_path(cluster), address, local)
     if (external := settings.get("external")) is not None:

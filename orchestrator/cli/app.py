@@ -30,6 +30,7 @@ from uqsweep.orchestrator.cli.options import (
 )
 from uqsweep.orchestrator.config.descriptions import DESCRIPTIONS
 from uqsweep.orchestrator.exits import exit_statuses
+from uqsweep.orchestrator.starting import collector_paused, skip_last_collection
 
 app = typer.Typer(
     help="Compare Bayesian, deep and classical image classifiers in one sweep.",
@@ -94,7 +95,8 @@ def sweep(
     dry_run: Annotated[bool, flag("--dry-run", "Print the plan only.")] = False,
 ) -> None:
     """Run every trial and print the results. Repeat the command to resume."""
-    from uqsweep.orchestrator import api
+    with collector_paused():
+        from uqsweep.orchestrator import api
 
     if all_methods and methods:
         raise InputError("Pass --all or --methods, not both. `--methods all,NAME` adds to the 22.")
@@ -299,5 +301,6 @@ def list_methods(
 
 def main() -> None:
     """Run the command line."""
+    skip_last_collection()
     with exit_statuses():
         app()

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
+from importlib import import_module
 
 from threadpoolctl import threadpool_limits
 
@@ -19,12 +20,19 @@ from uqsweep.orchestrator.terminal import console, say
 
 _SIGNATURE_FILE = ".reported"  # a hash of the run index that the report was written from
 _PAGES = ("report.html", ANSWER_FILE)  # are hashed too, so that damaged ones are written again
+_CHART_BACKENDS = ("matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf")
 
 
 def rescore(run: RunFolder, chosen: Callable[[TrialResult], bool] = lambda trial: True) -> None:
     """Recompute the chosen trials' metrics from their predictions. The caller saves the run."""
     for trial in filter(chosen, run.index.finished):
         trial.scores = scores_of(run, trial)
+
+
+def import_pages() -> None:
+    """Import what `write_report` needs, so that it can start at once."""
+    for name in ("uqsweep.orchestrator.report.page", *_CHART_BACKENDS):
+        import_module(name)
 
 
 def write_report(run: RunFolder) -> None:

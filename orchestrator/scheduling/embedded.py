@@ -8,6 +8,8 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
+from unittest import mock
 
 import psutil
 
@@ -27,7 +29,7 @@ def embedded_ray(cpus: int | None = None, gpus: int | None = None) -> Iterator[N
     earlier = set(psutil.Process().children(recursive=True))
     started: set[psutil.Process] = set()
     try:
-        with environment(OFFLINE_RAY), _on_loopback(), handlers_kept():
+        with environment(OFFLINE_RAY), _on_loopback(), _without_helpers(), handlers_kept():
             ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -69,16 +71,45 @@ def _on_loopback() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = before
 
 
+@contextmanager
+def _without_helpers() -> Iterator[None]:
+    """Leave out the processes that serve a dashboard, an autoscaler and forwarded logs.
+
+    They take half of Ray's start, and `ray.init` has no switch for them. The project pins Ray.
+    """
+    from ray._private import node, utils
+
+    helpers = ("start_api_server", "start_monitor", "start_log_monitor")
+    with (
+        mock.patch.multiple(node.Node, **dict.fromkeys(helpers, mock.DEFAULT)),
+        # Ray then starts the node's agent as it does without its extras: with no web server.
+        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
+    ):
+        yield
+
+
 def _shut_down(started: set[psutil.Process]) -> None:
     import ray
+    from ray._private.node import Node
 
     # A worker in the middle of an epoch outlives `ray.shutdown`.
     processes = set(started)
     for process in started:
         with suppress(psutil.Error):
             processes.update(process.children(recursive=True))
-    ray.shutdown()
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
+
+    def kill_all() -> None:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+
+    def kill_at_once(own: Node, **options: Any) -> None:
+        kill_all()
+        kill_in_turn(own, **options)
+
+    # Once it has disconnected, Ray gives each process a second to end. They hold nothing to save.
+    kill_in_turn = Node.kill_all_processes
+    with mock.patch.object(Node, "kill_all_processes", kill_at_once):
+        ray.shutdown()
+    kill_all()
     psutil.wait_procs(processes, timeout=3)

@@ -9,8 +9,24 @@ from uqsweep.orchestrator.planning.inputs import Inputs
 from uqsweep.orchestrator.planning.tasks import Task
 from uqsweep.orchestrator.report.formats import print_table
 from uqsweep.orchestrator.report.tables import audit_tables
+from uqsweep.orchestrator.starting import in_background
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.terminal import say
+
+
+class PendingAudit:
+    """A sweep's audit, which is computed in the background until it is needed."""
+
+    def __init__(self, run: RunFolder, inputs: Inputs, tasks: list[Task]) -> None:
+        self._run, self._inputs, self._published = run, inputs, False
+        self._report = in_background(lambda: audit_inputs(inputs, tasks))
+
+    def publish(self) -> None:
+        """Wait for it, save it and print it, unless that has been done. Scoring needs its files."""
+        if not self._published:
+            save_audit(self._run, self._inputs, report := self._report.result())
+            print_audit(report, self._run.path / "audit.json")
+            self._published = True
 
 
 def audit_inputs(inputs: Inputs, tasks: list[Task]) -> Audit:

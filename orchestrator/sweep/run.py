@@ -16,11 +16,12 @@ from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job
 from uqsweep.orchestrator.planning.plan import Planner, Trial
 from uqsweep.orchestrator.planning.suitability import with_suited_methods
 from uqsweep.orchestrator.planning.tasks import Task, resolve_tasks
-from uqsweep.orchestrator.report.writing import rescore, write_report_if_stale
+from uqsweep.orchestrator.report.writing import import_pages, rescore, write_report_if_stale
 from uqsweep.orchestrator.scheduling.resources import disk_needed, require_disk, size_text
 from uqsweep.orchestrator.scheduling.session import Session, ray_session
 from uqsweep.orchestrator.scoring.targets import target_for
 from uqsweep.orchestrator.search.space import pending_searches
+from uqsweep.orchestrator.starting import collector_paused, in_background
 from uqsweep.orchestrator.storage.claims import claim
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.status import STATUS_FILE
@@ -32,7 +33,7 @@ from uqsweep.orchestrator.sweep.accumulation import (
     shared_facts,
     with_arch_defaults,
 )
-from uqsweep.orchestrator.sweep.auditing import audit_inputs, print_audit, save_audit
+from uqsweep.orchestrator.sweep.auditing import PendingAudit
 from uqsweep.orchestrator.sweep.collector import Collector
 from uqsweep.orchestrator.sweep.edited_plugins import Edits
 from uqsweep.orchestrator.sweep.loading import load_inputs
@@ -58,6 +59,7 @@ class Sweep:
     store: Store
 
     @classmethod
+    @collector_paused()
     def plan(
         cls,
         settings: Settings,
@@ -96,6 +98,7 @@ class Sweep:
             trials = planner.trials(tasks)
         return cls(planner, tasks, trials, plugins, run, store)
 
+    @collector_paused()
     def describe(self, check_disk: bool = True) -> None:
         """Admit the trials, say what they need, and refuse if the disk cannot hold it."""
         facts = shared_facts(self.planner, self.trials)
@@ -129,12 +132,13 @@ class Sweep:
             self.describe()
             set_aside_changed(self.run, self.store, self.trials)
             self._start_folder(earlier)
+            audit = PendingAudit(self.run, self.planner.inputs, self.tasks)
             tracker = Tracker(self.run, self.store, self.planner.settings.preset)
             completed = False
             try:
                 try:
                     with_repairs(
-                        lambda: self._work(address, tracker), self.store, lambda: self.trials
+                        lambda: self._work(address, audit, tracker), self.store, lambda: self.trials
                     )
                     self.run.index.complete = True
                 finally:
@@ -183,29 +187,29 @@ class Sweep:
         self.run.save()
         self.run.write_settings(settings)
         self.store.initialise()
-        audit = audit_inputs(self.planner.inputs, self.tasks)
-        save_audit(self.run, self.planner.inputs, audit)
-        print_audit(audit, self.run.path / "audit.json")
 
-    def _work(self, address: str, tracker: Tracker) -> None:
+    def _work(self, address: str, audit: PendingAudit, tracker: Tracker) -> None:
         searching = bool(pending_searches(self.planner, self.tasks))
         collector = self._collector(searching)
         self.stage_weights()
-        if not searching:  # until the searches end, the trials' keys are those of untuned settings
+        # Until the searches end, the trials' keys are those of untuned settings.
+        if not (searching or collector.remaining_jobs()):
+            audit.publish()
             collector.collect_stored()
-            if not collector.remaining_jobs():
-                tracker.follow(self.trials, collector.open)
-                return
+            tracker.follow(self.trials, collector.open)
+            return
+        in_background(import_pages)  # like the audit, while Ray's start leaves the cores idle
         for file in self.planner.inputs.arrays.values():
             require_whole(file)
         with (
             ray_session(address, self.worker_config(), self.store) as session,
             Display() as display,
         ):
+            audit.publish()
             if searching:
                 self._search(session, tracker, display)
                 collector = self._collector(searching=False)
-                collector.collect_stored()
+            collector.collect_stored()
             tracker.follow(self.trials, collector.open)
             self._run(collector.remaining_jobs(), session, collector, tracker, display)
 
