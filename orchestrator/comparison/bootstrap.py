@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -45,6 +46,7 @@ class Bootstrap:
         if not (drawn := part._sums(np.ones(chosen.sum())) > 0).all():
             # A resample that drew none of them stands in with the images as they are.
             part._weights = np.where(drawn[:, None], self._weights, 1.0)
+            vars(part).pop("_by_unit", None)
         part._totals = part._sums(np.ones(chosen.sum()))
         return part
 
@@ -116,4 +118,9 @@ class Bootstrap:
     def _binned(self, values: np.ndarray, bins: np.ndarray, count: int) -> np.ndarray:
         """Resamples × bins: the sum of the values of the images in each."""
         shape = self._weights.shape[1], count
-        return self._weights @ csr_array((values.astype(float), (self._unit, bins)), shape)
+        return self._by_unit @ csr_array((values.astype(float), (self._unit, bins)), shape)
+
+    @cached_property
+    def _by_unit(self) -> np.ndarray:
+        """The weights in the layout that SciPy would otherwise copy them to for each product."""
+        return np.asfortranarray(self._weights)

@@ -22,7 +22,7 @@ from uqsweep.orchestrator.comparison.targets import criteria_for
 from uqsweep.orchestrator.scoring.decisions import Threshold
 from uqsweep.orchestrator.scoring.metrics import set_metrics
 from uqsweep.orchestrator.scoring.predicted import Predicted
-from uqsweep.orchestrator.scoring.referral import Cases, Promises
+from uqsweep.orchestrator.scoring.referral import Cases, Promises, default_sets
 from uqsweep.orchestrator.scoring.targets import target_for
 from uqsweep.orchestrator.scoring.uncertainty import uncertainty_metrics
 from uqsweep.orchestrator.storage.run_folder import RunFolder
@@ -48,7 +48,7 @@ class Evidence:
         self.paired = {trial.id.fold: PairedPredictions(run, trial) for trial in reference}
         self._rules: dict[str, Any] = {}
         self._kept: dict[str, Predicted] = {}
-        self._outcomes: dict[tuple[str, str], Outcome] = {}
+        self._outcomes: dict[tuple[str, str, bool], Outcome] = {}
         # Each result is computed when it is first asked for, and lives as long as this object.
         for name in ("images", "sample", "threshold", "replicates", "means", "_seed_noise"):
             setattr(self, name, cache(getattr(self, name)))
@@ -101,31 +101,32 @@ class Evidence:
         return self.criteria.sample(rows["group"].to_numpy(), labels, len(self.classes), overlap)
 
     def outcomes(
-        self, candidate: Candidate, split: str = "test", unseen: bool = False
+        self, candidate: Candidate, split: str = "test", unseen: bool = False, metric: str = ""
     ) -> list[Outcome]:
-        """What each of the candidate's seeds said of `images`."""
+        """What each of the candidate's seeds said of `images`, or only what a `metric` reads."""
+        ruled = not metric or self.criteria.needs_rule(metric)
         seeds = (
-            Outcome.joined([self.outcome(trial, split) for trial in folds])
+            Outcome.joined([self.outcome(trial, split, ruled) for trial in folds])
             for folds in self.records[candidate].seeds.values()
         )
         return [outcome if unseen else self.criteria.known(outcome) for outcome in seeds]
 
-    def outcome(self, trial: TrialResult, split: str) -> Outcome:
+    def outcome(self, trial: TrialResult, split: str, ruled: bool = True) -> Outcome:
         """What one trial said of its fold's images, deciding and referring as its export would."""
-        if kept := self._outcomes.get((trial.predictions, split)):
-            return kept
         # Referrals are only ever judged on test images, and calibrating a rule takes time.
-        decided = self.decisions(trial) if split == "test" else None
+        ruled = split == "test" and ruled
+        if kept := self._outcomes.get((trial.predictions, split, ruled)):
+            return kept
+        decided = self.decisions(trial) if ruled else None
         thresholds = self.threshold_of(trial), self.target.plain_threshold(self.classes)
         outcome = self.criteria.outcome(self.predicted(trial), split, *thresholds, decided)
         if trial.predictions in self._kept:
-            self._outcomes[trial.predictions, split] = outcome
+            self._outcomes[trial.predictions, split, ruled] = outcome
         return outcome
 
     def cases(self, trial: TrialResult, split: str) -> Cases:
         """What the decision rule reads of one trial's images in a split."""
-        groups = self.paired[trial.id.fold].images["group"].to_numpy()
-        return Cases.of(self.predicted(trial), groups, split)
+        return Cases.of(self.predicted(trial), self.paired[trial.id.fold].group_numbers, split)
 
     def rule(self, trial: TrialResult) -> Any:
         """The rule of the trial's default export."""
@@ -161,7 +162,7 @@ class Evidence:
         """The candidate's metric for each seed and resample."""
         unseen = metric == "ood_auroc"
         return self.sample(split, unseen).replicates(
-            metric, self.outcomes(candidate, split, unseen)
+            metric, self.outcomes(candidate, split, unseen, metric)
         )
 
     def value(self, candidate: Candidate, metric: str, split: str = "test") -> float:
@@ -171,7 +172,7 @@ class Evidence:
     def interval(self, candidate: Candidate, metric: str) -> Interval:
         """The test metric with its approximate 95% interval; see `Sample.interval`."""
         unseen = metric == "ood_auroc"
-        seeds = self.outcomes(candidate, "test", unseen)
+        seeds = self.outcomes(candidate, "test", unseen, metric)
         replicates = self.replicates(candidate, metric, "test")
         return self.sample("test", unseen).interval(metric, seeds, replicates)
 
@@ -247,9 +248,15 @@ class Evidence:
         return verdicts
 
     def _set_metrics(self, folds: list[TrialResult]) -> dict[str, float]:
-        sets = np.concatenate([self.decisions(trial).sets for trial in folds])
+        sets = np.concatenate(list(map(self._sets, folds)))
         labels = self.sample("test", True).labels
         return set_metrics(sets[labels >= 0], labels[labels >= 0]) if labels.max() >= 0 else {}
+
+    def _sets(self, trial: TrialResult) -> np.ndarray:
+        if self.test_set != "test":
+            return self.decisions(trial).sets
+        tested = self.predicted(trial).in_split("test")
+        return default_sets(self.cases(trial, "calibration"), tested.probabilities)
 
     def _seed_noise(self, metric: str, split: str, scaled: bool) -> SeedNoise:
         family = self.scaled if scaled else self.unscaled

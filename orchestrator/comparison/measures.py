@@ -41,6 +41,8 @@ class Outcome(NamedTuple):
     @classmethod
     def joined(cls, outcomes: Sequence["Outcome"]) -> "Outcome":
         """The images of several outcomes, one after another."""
+        if len(outcomes) == 1:
+            return outcomes[0]
         return cls(*map(np.concatenate, zip(*outcomes, strict=True)))
 
     def among(self, chosen: np.ndarray) -> "Outcome":
@@ -270,6 +272,15 @@ def _ece(sample: Sample, outcome: Outcome) -> np.ndarray:
     return np.abs(sample.calibration_gaps(outcome)).sum(1)
 
 
+OF_REFERRAL = {  # the only ones that read `Outcome.referred`
+    "referred": plain_mean("share referred", -1, lambda o: o.referred),
+    "answered_wrongly": plain_mean(
+        "share answered wrongly", -1, lambda o: ~o.referred & (o.decisions != o.labels)
+    ),
+    "errors_if_answered": Measure(
+        "errors among the rest", -1, _errors_if_answered, answered_groups
+    ),
+}
 MEASURES = {
     "balanced_accuracy": Measure("balanced accuracy", 1, _balanced_accuracy, _each_class),
     "accuracy": plain_mean("accuracy", 1, lambda o: o.most_probable == o.labels),
@@ -281,13 +292,7 @@ MEASURES = {
     ),
     "nll": replace(plain_mean("NLL", -1, lambda o: metrics.log_losses(*o[:2])), ends=log_interval),
     "ece": Measure("ECE", -1, _ece, all_groups),
-    "referred": plain_mean("share referred", -1, lambda o: o.referred),
-    "answered_wrongly": plain_mean(
-        "share answered wrongly", -1, lambda o: ~o.referred & (o.decisions != o.labels)
-    ),
-    "errors_if_answered": Measure(
-        "errors among the rest", -1, _errors_if_answered, answered_groups
-    ),
+    **OF_REFERRAL,
     "ood_auroc": Measure("AUROC for unseen classes", 1, _unseen_auroc, _seen_and_unseen),
     # These four need two classes. For more, use `against_rest`.
     "sensitivity": _rate("sensitivity", "labels", 1),

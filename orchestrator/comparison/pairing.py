@@ -37,6 +37,8 @@ class PairedPredictions:
         rows = rows.assign(**{name: groups[name].to_numpy()[position] for name in kept})
         # Indexed by image, with the columns label, split and group, and the run's subgroups.
         self.images: pd.DataFrame = rows.iloc[self._order]
+        # The same groups as numbers, in their sorted order.
+        self.group_numbers: np.ndarray = pd.factorize(self.images["group"], sort=True)[0]
         self._template = target_for(reference.id.task).read(
             table.take(self._order), reference.details
         )

@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from uqsweep.orchestrator.report.charts import (
 from uqsweep.orchestrator.report.controls import control_tables
 from uqsweep.orchestrator.report.gallery import gallery_sections
 from uqsweep.orchestrator.report.labels import label_tables, with_labels
+from uqsweep.orchestrator.report.processes import started
 from uqsweep.orchestrator.report.questions import further_answers
 from uqsweep.orchestrator.report.subgroups import Subgroup, subgroups_of
 from uqsweep.orchestrator.report.tables import (
@@ -42,6 +44,7 @@ from uqsweep.orchestrator.report.tables import (
     mean_cells,
 )
 from uqsweep.orchestrator.report.targets import class_tables, presenter_for
+from uqsweep.orchestrator.scoring.targets import target_for
 from uqsweep.orchestrator.storage.files import csv_text
 from uqsweep.orchestrator.storage.results_csv import results_table
 from uqsweep.orchestrator.storage.run_folder import RunFolder
@@ -62,26 +65,22 @@ class Section:
 def write_pages(run: RunFolder) -> None:
     """Write `report.html`, `answer.json`, `gallery.html`, `tables/` and `figures/`."""
     results, audit = results_table(run.index), run.audit()
-    floors = audit.floors if audit else {}
     finished = {(trial.id.task, trial.id.test_set) for trial in run.index.finished}
     finished = {
         key for key in finished if key[1] not in CORRUPTIONS and candidates_in(run.index, *key)
     }
-    by_task = {task: Evidence(run, task) for task in TASKS if (task, "test") in finished}
-    chosen = {task: recommend(e) for task, e in by_task.items() if not e.target.only_detects}
-    ood = next((evidence for evidence in by_task.values() if evidence.target.only_detects), None)
-    subgroups = {task: subgroups_of(found) for task, found in chosen.items()}
-    main = next(iter(chosen.values()), None)
+    tasks = [task for task in TASKS if (task, "test") in finished]
+    task = next((task for task in tasks if not target_for(task).only_detects), "")
+    others = started(run, [partial(_other_task, run, t, results) for t in tasks if t != task])
+    main = recommend(Evidence(run, task)) if task else None
+    subgroups = subgroups_of(main) if main else []
     externals = [Evidence(run, *key) for key in sorted(finished) if key[1] != "test"]
 
-    further = list(further_answers(main, ood))
-    sections = []
-    with matplotlib.rc_context(STYLE):
-        for task, found in chosen.items():
-            sections.append(_model_section(found, subgroups[task]))
-            sections.append(_task_section(found, floors.get(task, []), results))
-        if ood:
-            sections.append(_unseen_section(ood))
+    further = list(further_answers(main, None))
+    sections = _recommending_sections(main, subgroups, results) if main else []
+    for more_sections, more_answers in others():
+        sections += more_sections
+        further += more_answers
     tables = [presenter_for(e.task).external_table(e, n) for n, e in enumerate(externals, 1)]
     sections.append(Section("External test sets", tables))
     if audit:
@@ -91,8 +90,7 @@ def write_pages(run: RunFolder) -> None:
     sections = [section for section in sections if section.tables]
 
     _write_files(run, sections)
-    task = main.evidence.task if main else ""
-    opening = answer(run, main, [e for e in externals if e.task == task], subgroups.get(task, []))
+    opening = answer(run, main, [e for e in externals if e.task == task], subgroups)
     run.write(ANSWER_FILE, opening.model_dump_json(indent=1))
     values = {"answer": opening, "further": further, "shared": run.index.shared}
     run.write("report.html", _render("report.html.jinja", sections=sections, **values))
@@ -100,6 +98,27 @@ def write_pages(run: RunFolder) -> None:
         pictures = gallery_sections(main.evidence, main.evidence.records[main.choice].first)
         page = _render("gallery.html.jinja", model=main.choice, sections=pictures)
         run.write("gallery.html", page)
+
+
+def _other_task(
+    run: RunFolder, task: str, results: pd.DataFrame
+) -> tuple[list[Section], list[tuple[str, str]]]:
+    """The sections of a task that is not the first, and any answers that it adds."""
+    evidence = Evidence(run, task)
+    if evidence.target.only_detects:
+        with matplotlib.rc_context(STYLE):
+            return [_unseen_section(evidence)], list(further_answers(None, evidence))
+    found = recommend(evidence)
+    return _recommending_sections(found, subgroups_of(found), results), []
+
+
+def _recommending_sections(
+    found: Recommendation, subgroups: list[Subgroup], results: pd.DataFrame
+) -> list[Section]:
+    audit = found.evidence.run.audit()
+    floors = audit.floors.get(found.evidence.task, []) if audit else []
+    with matplotlib.rc_context(STYLE):
+        return [_model_section(found, subgroups), _task_section(found, floors, results)]
 
 
 def _model_section(found: Recommendation, subgroups: list[Subgroup]) -> Section:

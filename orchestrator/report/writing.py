@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 
 from threadpoolctl import threadpool_limits
@@ -10,8 +11,10 @@ from uqsweep.data.digest import digest, sha256_of
 from uqsweep.orchestrator.planning.subgroups import PREFIX
 from uqsweep.orchestrator.report.answer import ANSWER_FILE, Answer
 from uqsweep.orchestrator.report.formats import print_table
+from uqsweep.orchestrator.report.processes import processes_for, started
 from uqsweep.orchestrator.report.summary import summary_tables
 from uqsweep.orchestrator.report.tables import caveat_tables
+from uqsweep.orchestrator.scoring.targets.base import Scores
 from uqsweep.orchestrator.scoring.trials import scores_of
 from uqsweep.orchestrator.storage.results_csv import results_table
 from uqsweep.orchestrator.storage.run_folder import RunFolder
@@ -25,8 +28,16 @@ _CHART_BACKENDS = ("matplotlib.backends.backend_agg", "matplotlib.backends.backe
 
 def rescore(run: RunFolder, chosen: Callable[[TrialResult], bool] = lambda trial: True) -> None:
     """Recompute the chosen trials' metrics from their predictions. The caller saves the run."""
-    for trial in filter(chosen, run.index.finished):
-        trial.scores = scores_of(run, trial)
+    trials, count = list(filter(chosen, run.index.finished)), processes_for(run)
+    own, *others = (trials[first::count] for first in range(count))
+    scored = started(run, [partial(_scores, run, share) for share in others if share])
+    for share, scores in zip([own, *others], [_scores(run, own), *scored()], strict=False):
+        for trial, found in zip(share, scores, strict=True):
+            trial.scores = found
+
+
+def _scores(run: RunFolder, trials: list[TrialResult]) -> list[Scores]:
+    return [scores_of(run, trial) for trial in trials]
 
 
 def import_pages() -> None:

@@ -136,6 +136,9 @@ def _cutoff(probabilities: np.ndarray, groups: np.ndarray, coverage: float) -> f
 def _weightings(groups: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
     """Each image's weight and a typical patient's: with images equal, and with patients equal."""
     if len(groups):
-        _, patient, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        # A report comes here 200,000 times, with patients that are numbered already.
+        is_numbered = groups.dtype.kind == "i" and 0 <= groups.min() <= groups.max() < 10**4
+        patient = groups if is_numbered else np.unique(groups, return_inverse=True)[1]
+        sizes = np.bincount(patient)
         yield np.ones(len(groups)), float(sizes @ sizes / len(groups))
         yield 1 / sizes[patient], 1.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,7 +86,7 @@ class Predicted:
             return self.familiarity["novelty"]
         return metrics.entropy(self.scored.probabilities)
 
-    @property
+    @cached_property
     def novelty_rank(self) -> np.ndarray:
         """`novelty` in the same order, on a scale that folds share whatever score each chose."""
         if "novelty" not in self.familiarity:

@@ -90,9 +90,7 @@ def calibrated_rule(
     `most_novelty` is for rules that share one cutoff.
     """
     cases = calibration.usable
-    cutoffs = guarantees.conformal_cutoffs(
-        cases.probabilities, cases.labels, cases.groups, promises.coverage, promises.per_class
-    )
+    cutoffs = _cutoffs(cases, promises)
     at_cutoff = cases.probabilities[np.arange(len(cases.labels)), cases.labels]
     at_cutoff = np.flatnonzero(at_cutoff == cutoffs[cases.labels])
     if promises.target_sensitivity:
@@ -116,6 +114,17 @@ def calibrated_rule(
         promises.assurance,
     )
     return rule.model_copy(update={"referral_threshold": least})
+
+
+def default_sets(calibration: Cases, probabilities: np.ndarray) -> np.ndarray:
+    """The conformal sets of the default `calibrated_rule`, in a fifth of its time."""
+    return conformal_sets(probabilities, _cutoffs(calibration.usable, Promises()) * (1 - MARGIN))
+
+
+def _cutoffs(cases: Cases, promises: Promises) -> np.ndarray:
+    return guarantees.conformal_cutoffs(
+        cases.probabilities, cases.labels, cases.groups, promises.coverage, promises.per_class
+    )
 
 
 def _for_sensitivity(cases: Cases, sensitivity: float, promises: Promises) -> tuple[float, bool]:

@@ -42,6 +42,10 @@ class Criteria(ABC):
     ) -> Outcome:
         """What a trial said of one split. `decided` is its rule's verdict, or None for no rule."""
 
+    def needs_rule(self, metric: str) -> bool:
+        """Whether the metric reads what a trial's rule decided. Calibrating that takes time."""
+        return True
+
     def known(self, outcome: Outcome) -> Outcome:
         """Without the images of classes that the model does not know."""
         return outcome

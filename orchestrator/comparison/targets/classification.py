@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from uqsweep.data.kinds import CLASSIFICATION
-from uqsweep.orchestrator.comparison.measures import Outcome, Sample
+from uqsweep.orchestrator.comparison.measures import OF_REFERRAL, Outcome, Sample
 from uqsweep.orchestrator.comparison.targets.base import Criteria, referrals
 from uqsweep.orchestrator.scoring.decisions import Threshold, decide
 from uqsweep.orchestrator.scoring.predicted import Predicted
@@ -35,17 +35,24 @@ class ClassCriteria(Criteria):
     ) -> Outcome:
         """Its classes at both thresholds, its referrals and its novelty."""
         scored = predicted.in_split(split)
+        # Ranking takes time, and only `ood_auroc` reads it, which needs unseen classes.
+        has_unseen = (predicted.scored.labels < 0).any()
+        novelty = predicted.novelty_rank if has_unseen else np.zeros(len(predicted.split))
         return Outcome(
             *scored,
             decide(scored.probabilities, threshold),
             decide(scored.probabilities, plain),
             referrals(scored.labels.shape, decided),
-            predicted.novelty_rank[predicted.split == split],
+            novelty[predicted.split == split],
         )
+
+    def needs_rule(self, metric: str) -> bool:
+        """Only the metrics of referral do."""
+        return metric in OF_REFERRAL
 
     def known(self, outcome: Outcome) -> Outcome:
         """Without the images of classes that the model does not know."""
-        return outcome.among(outcome.labels >= 0)
+        return outcome if (known := outcome.labels >= 0).all() else outcome.among(known)
 
     def missed(
         self, outcome: Outcome, threshold: Threshold, classes: Sequence[str], least: int

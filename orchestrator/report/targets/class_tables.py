@@ -198,7 +198,7 @@ def ood_tables(evidence: Evidence) -> Iterator[Table]:
     names = evidence.images("test", True)["label"].to_numpy(str)
     # Seeds × images: 1 where the image is called positive.
     called = {
-        c: np.array([seed.most_probable for seed in evidence.outcomes(c, "test", True)])
+        c: np.array([seed.most_probable for seed in evidence.outcomes(c, "test", True, "accuracy")])
         for c in verdicts
     }
     by_class: dict[str, Column] = {
