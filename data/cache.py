@@ -61,6 +61,14 @@ def cached_value(key: str, compute: Callable[[], Any]) -> Any:
     return json.loads(file.read_bytes())
 
 
+def known_value(key: str) -> Any:
+    """What `cached_value` has computed for this key, or None if that is missing or damaged."""
+    if not (entry := cache_folder() / f"value-{key}.json").exists():
+        return None
+    with entry_lock(entry):
+        return json.loads(entry.read_bytes()) if _is_whole(entry, thorough=False) else None
+
+
 def require_whole(file: Path) -> None:
     """Check thoroughly the entry that holds this file, if any does, before work is done on it."""
     folder = cache_folder()

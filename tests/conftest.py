@@ -28,6 +28,7 @@ def _private_environment(tmp_path_factory):
             del os.environ[name]
     os.environ.update(
         UQSWEEP_CACHE=str(home / "cache"),
+        UQSWEEP_FORECAST="0",
         NETRC=str(home / "netrc"),
         ORT_DISABLE_TELEMETRY="1",
         WANDB_MODE="disabled",

@@ -58,7 +58,11 @@ def launch(
     place = remote or (f"the cluster at {where.address}" if where.address else here)
     say(f"Running on {place} with the {settings.preset} preset, into {out}")
     if dry_run:
-        Sweep.plan(settings, out).describe(check_disk=remote is None)
+        if remote or where.address:
+            Sweep.plan(settings, out).describe(check_disk=remote is None)
+            say("Its time and GPU-hours are measured on the cluster's workers, when it starts.")
+        else:
+            Sweep.plan(settings, out).dry_run()
         return out, True
     earlier = Remote.of(out)
     running = earlier if earlier and earlier.refresh(out) else None

@@ -11,10 +11,12 @@ from ray.exceptions import RayError, RayTaskError
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.planning.jobs import Job
 from uqsweep.orchestrator.scheduling.capacity import cluster_capacity
+from uqsweep.orchestrator.scheduling.costs import Rates
 from uqsweep.orchestrator.scheduling.graph import JobGraph
 from uqsweep.orchestrator.scheduling.packing import Packing
-from uqsweep.orchestrator.scheduling.resources import Capacity
-from uqsweep.orchestrator.scheduling.workers import Outcome, Pool, Worker
+from uqsweep.orchestrator.scheduling.probing import Probe
+from uqsweep.orchestrator.scheduling.resources import Capacity, Request
+from uqsweep.orchestrator.scheduling.workers import PROBE_KEY, Outcome, Pool, Worker
 from uqsweep.orchestrator.storage.checksums import Damaged
 from uqsweep.orchestrator.storage.hangs import MOST_HANGS, forget_hangs, hangs
 from uqsweep.orchestrator.storage.store import Failure, Store
@@ -30,6 +32,11 @@ _NODE_RETURN_SECONDS = 30.0  # the longest wait when no node can run a ready job
 
 class Observer(Protocol):
     """Receives the dispatcher's events."""
+
+    probes: dict[str, Probe]  # by network; they go before any job
+
+    def probed(self, network: str, rates: Rates | None) -> None:
+        """A probe has ended. If it failed, `rates` is None."""
 
     def finished(self, job: Job) -> None:
         """A job's result is in the store."""
@@ -59,21 +66,22 @@ class Dispatcher:
         self._observer, self._store = observer, Store(worker_config.store_url)
         self._attempts: Counter[tuple[str, str]] = Counter()
         self._failed_starts = 0
+        self._probes = {name: capacity.request_for(p.job) for name, p in observer.probes.items()}
 
     def run(self) -> None:
         """Block until every job has finished or failed, then release the actors."""
         try:
-            while self._graph.unsettled:
+            while self._graph.unsettled or self._is_probing():
                 self._step()
         finally:
             self._pool.close()
 
     def _step(self) -> None:
         for worker in self._pool.workers:
-            if worker.call is None and (job := self._graph.take(worker.request)):
-                worker.start(job)
+            if worker.call is None:
+                self._employ(worker)
         self._recount_nodes()
-        self._pool.resize(self._graph.ready(), self._capacity)
+        self._pool.resize(self._waiting(), self._capacity)
         # Report progress after handing out jobs, so that no worker waits for it.
         self._observer.tick([worker.job for worker in self._pool.workers if worker.job])
         calls = {worker.call: worker for worker in self._pool.workers if worker.call}
@@ -81,19 +89,36 @@ class Dispatcher:
             for call in ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
                 self._collect(calls[call], call)
 
+    def _employ(self, worker: Worker) -> None:
+        for network, request in self._probes.items():
+            if request == worker.request:
+                del self._probes[network]
+                return worker.probe(network, self._observer.probes[network])
+        if job := self._graph.take(worker.request):
+            worker.start(job)
+
+    def _is_probing(self) -> bool:
+        return bool(self._probes) or any(worker.probed for worker in self._pool.workers)
+
+    def _waiting(self) -> Counter[Request]:
+        return Counter(self._graph.ready()) + Counter(self._probes.values())
+
     def _recount_nodes(self) -> None:
         now = time.monotonic()
         if now - self._last_count < _RECOUNT_SECONDS:
             return
         self._last_count, self._capacity = now, cluster_capacity(self._capacity.attached)
-        if all(self._capacity.slots(request) for request in self._graph.ready()):
+        if all(self._capacity.slots(request) for request in self._waiting()):
             self._last_able = now
         elif now - self._last_able > _NODE_RETURN_SECONDS:
-            self._capacity.require(self._graph.ready())
+            self._capacity.require(self._waiting())
 
     def _collect(self, worker: Worker, call: ray.ObjectRef) -> None:
-        job = worker.job
+        job, network = worker.job, worker.probed
         worker.rest()
+        if network:
+            self._collect_probe(worker, network, call)
+            return
         if job is None:
             self._collect_start(worker, call)
             return
@@ -110,6 +135,16 @@ class Dispatcher:
         else:
             self._graph.finish(job)
             self._observer.finished(job)
+
+    def _collect_probe(self, worker: Worker, network: str, call: ray.ObjectRef) -> None:
+        try:
+            rates = ray.get(call)
+        except RayError:
+            rates = None
+            forget_hangs(self._store, PROBE_KEY)
+        if rates is None:
+            self._pool.release(worker)  # its CUDA context may be beyond repair
+        self._observer.probed(network, rates)
 
     def _collect_start(self, worker: Worker, call: ray.ObjectRef) -> None:
         try:

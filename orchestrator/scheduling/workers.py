@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import ray
 
 from uqsweep.orchestrator.planning.jobs import Job
+from uqsweep.orchestrator.scheduling.costs import Rates
 from uqsweep.orchestrator.scheduling.offline import Variables, lift_dead_proxy, user_proxies
 from uqsweep.orchestrator.scheduling.packing import release_card
+from uqsweep.orchestrator.scheduling.probing import Probe, measured
 from uqsweep.orchestrator.scheduling.resources import Capacity, Request
 from uqsweep.orchestrator.storage.store import Failure
 from uqsweep.orchestrator.worker.activity import watched
@@ -21,6 +23,7 @@ from uqsweep.orchestrator.worker.setup import WorkerConfig
 # An idle actor stops its node from scaling down, so it is released after a while. It is released
 # almost at once when jobs of another size are waiting for its resources.
 _IDLE_SECONDS, _IDLE_SECONDS_WHEN_CROWDED = 60.0, 1.0
+PROBE_KEY = "probe"  # stands for a job's key in the note of a hang
 
 
 def open_runtime(
@@ -59,6 +62,13 @@ class JobActor:
             # After a CUDA error, even asking for the peak may raise.
             return Outcome(failure, None if failure else release_card(self.runtime.device))
 
+    def measure(self, probe: Probe) -> Rates | None:
+        """Time a network, for the forecast."""
+        with watched(self.runtime.store.url, PROBE_KEY, self.hang_seconds):
+            if rates := measured(probe, self.runtime):
+                release_card(self.runtime.device)
+            return rates
+
 
 @dataclass(eq=False)
 class Worker:
@@ -66,22 +76,27 @@ class Worker:
 
     actor: Any
     request: Request
-    call: ray.ObjectRef | None  # the pending `prepare` or `run`; None while idle
+    call: ray.ObjectRef | None  # the pending `prepare`, `run` or `measure`; None while idle
     job: Job | None = None
+    probed: str = ""  # the network that it is measuring
     idle_since: float = field(default_factory=time.monotonic)
 
     @property
     def starting(self) -> bool:
         """True until the actor's `prepare` call has been collected."""
-        return self.call is not None and self.job is None
+        return self.call is not None and self.job is None and not self.probed
 
     def start(self, job: Job) -> None:
         """Send the actor a job, without waiting for it."""
         self.job, self.call = job, self.actor.run.remote(job)
 
+    def probe(self, network: str, probe: Probe) -> None:
+        """Send the actor a probe, without waiting for it."""
+        self.probed, self.call = network, self.actor.measure.remote(probe)
+
     def rest(self) -> None:
         """Mark the actor as idle from now on."""
-        self.job, self.call, self.idle_since = None, None, time.monotonic()
+        self.job, self.probed, self.call, self.idle_since = None, "", None, time.monotonic()
 
 
 class Pool:
@@ -101,7 +116,7 @@ class Pool:
             for _ in range(min(count - starting[request], room)):
                 self._add(request)
         for worker in list(self.workers):
-            if worker.job or worker.request in waiting:
+            if worker.job or worker.probed or worker.request in waiting:
                 continue
             crowded = any(request != worker.request for request in waiting)
             patience = _IDLE_SECONDS_WHEN_CROWDED if crowded else _IDLE_SECONDS

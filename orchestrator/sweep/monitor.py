@@ -4,10 +4,12 @@ import time
 from collections.abc import Mapping
 
 from uqsweep.orchestrator.planning.jobs import FitJob, Job
+from uqsweep.orchestrator.scheduling.costs import Costs, Rates
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.status import STATUS_FILE
 from uqsweep.orchestrator.storage.store import Failure, Store
 from uqsweep.orchestrator.sweep.collector import Collector
+from uqsweep.orchestrator.sweep.forecast import Forecast
 from uqsweep.orchestrator.sweep.progress import Display, Meter
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker import Tracker
@@ -26,12 +28,22 @@ class Monitor:
         collector: Collector,
         tracker: Tracker,
         display: Display,
+        forecast: Forecast | None = None,
     ) -> None:
         self._run, self._store, self._collector = run, store, collector
-        self._tracker, self._display, self._meter = tracker, display, Meter(jobs)
+        self._tracker, self._display, self._forecast = tracker, display, forecast
+        self._meter = Meter(jobs, forecast.costs if forecast else Costs())
+        self.probes = dict(forecast.probes) if forecast else {}
         self._uncollected: list[Job] = []
         self._unsaved = False
         self._next_refresh = self._next_save = 0.0
+
+    def probed(self, network: str, rates: Rates | None) -> None:
+        """Pass a probe's result to the forecast, and weigh the jobs by it."""
+        assert self._forecast
+        self._forecast.answered(network, rates)
+        if not self._forecast.probes:
+            self._meter.weigh(self._forecast.costs)
 
     def finished(self, job: Job) -> None:
         """Note a finished job. It is scored later, so that no worker waits for that."""

@@ -10,9 +10,8 @@ from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from uqsweep.methods.networks.transfer import is_frozen
-from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job, fit_of
-from uqsweep.orchestrator.scheduling.resources import weights_of
+from uqsweep.orchestrator.planning.jobs import FitJob, Job
+from uqsweep.orchestrator.scheduling.costs import Costs
 from uqsweep.orchestrator.storage.status import Status
 from uqsweep.orchestrator.terminal import console, say
 
@@ -20,12 +19,20 @@ _PLAIN_LINE_SECONDS = 15.0
 
 
 class Meter:
-    """Estimates the time left from the share of the planned effort that is done."""
+    """Estimates the time left from the share of the expected time that is done."""
 
-    def __init__(self, jobs: Mapping[str, Job]) -> None:
-        self._left = {key: _cost(job) for key, job in jobs.items()}
-        self._jobs, self._done, self._failed = len(jobs), 0.0, 0
+    def __init__(self, jobs: Mapping[str, Job], costs: Costs) -> None:
+        self._jobs, self._failed = len(jobs), 0
+        self._planned = dict(jobs)  # all but the dropped ones
+        self._left = dict.fromkeys(jobs, 0.0)
         self._started: float | None = None
+        self.weigh(costs)
+
+    def weigh(self, costs: Costs) -> None:
+        """Take each job's share of the whole from these costs."""
+        seconds = {key: costs.seconds(job) for key, job in self._planned.items()}
+        self._left = {key: seconds[key] for key in self._left}
+        self._done = sum(value for key, value in seconds.items() if key not in self._left)
 
     def finished(self, job: Job) -> None:
         """Count a job as done."""
@@ -34,7 +41,7 @@ class Meter:
     def dropped(self, jobs: list[Job]) -> None:
         """Count jobs that failed or will never run."""
         for job in jobs:
-            del self._left[job.key]
+            del self._left[job.key], self._planned[job.key]
         self._failed += len(jobs)
 
     def status(self, running: Mapping[Job, int]) -> Status:
@@ -56,20 +63,6 @@ class Meter:
             seconds_left=elapsed * left / done if done and elapsed > 3 else None,
             running=lines,
         )
-
-
-def _cost(job: Job) -> float:
-    """In units of training the `small` network on one image. The factors are rough timings."""
-    if isinstance(job, EncodeJob):
-        backbone = job.encoder.backbone
-        return len(job.images.rows) * backbone.parameters / 4e5 * (backbone.input_size / 128) ** 2
-    fit, scale = fit_of(job), 1.0
-    if job.runs_network and is_frozen(fit.problem.arch):
-        scale = 0.02
-    elif job.runs_network:
-        # Work grows more slowly than the weights do, since large layers run more efficiently.
-        scale = max(1.0, weights_of(fit.problem) / 1e5) ** 0.5
-    return job.effort * len(fit.train.rows) * scale
 
 
 class Display:

@@ -1,8 +1,12 @@
 """One sweep, from settings to a finished run folder."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+
+import torch
 
 from uqsweep.data.cache import require_whole
 from uqsweep.data.errors import InputError
@@ -17,7 +21,13 @@ from uqsweep.orchestrator.planning.plan import Planner, Trial
 from uqsweep.orchestrator.planning.suitability import with_suited_methods
 from uqsweep.orchestrator.planning.tasks import Task, resolve_tasks
 from uqsweep.orchestrator.report.writing import import_pages, rescore, write_report_if_stale
-from uqsweep.orchestrator.scheduling.resources import disk_needed, require_disk, size_text
+from uqsweep.orchestrator.scheduling.resources import (
+    Capacity,
+    disk_needed,
+    require_disk,
+    size_text,
+    this_machine,
+)
 from uqsweep.orchestrator.scheduling.session import Session, ray_session
 from uqsweep.orchestrator.scoring.targets import target_for
 from uqsweep.orchestrator.search.space import pending_searches
@@ -36,6 +46,7 @@ from uqsweep.orchestrator.sweep.accumulation import (
 from uqsweep.orchestrator.sweep.auditing import PendingAudit
 from uqsweep.orchestrator.sweep.collector import Collector
 from uqsweep.orchestrator.sweep.edited_plugins import Edits
+from uqsweep.orchestrator.sweep.forecast import Forecast
 from uqsweep.orchestrator.sweep.loading import load_inputs
 from uqsweep.orchestrator.sweep.monitor import Monitor
 from uqsweep.orchestrator.sweep.progress import Display
@@ -44,7 +55,11 @@ from uqsweep.orchestrator.sweep.searching import Searcher
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker import Tracker
 from uqsweep.orchestrator.worker.encoding import is_cached
+from uqsweep.orchestrator.worker.execution import WorkerRuntime
+from uqsweep.orchestrator.worker.pixels import Pixels
 from uqsweep.orchestrator.worker.setup import WorkerConfig
+
+_Runner = Callable[[Mapping[str, Job], Collector], None]
 
 
 @dataclass
@@ -99,12 +114,13 @@ class Sweep:
         return cls(planner, tasks, trials, plugins, run, store)
 
     @collector_paused()
-    def describe(self, check_disk: bool = True) -> None:
+    def describe(self, check_disk: bool = True) -> Forecast:
         """Admit the trials, say what they need, and refuse if the disk cannot hold it."""
         facts = shared_facts(self.planner, self.trials)
         with Edits.of(self.run.index, self.trials).replacing(self.run.index, self.trials):
             admit(self.run.index, facts, self.trials, self.planner.dataset.decoder)
-        remaining = Collector(self.run, self.store, self.trials).remaining_jobs()
+        collector = Collector(self.run, self.store, self.trials)
+        remaining = collector.remaining_jobs()
         disk, settings = disk_needed(remaining.values()), self.planner.settings
         folds = len(self.planner.dataset.fold_names)
         names = ", ".join(dict.fromkeys(map(str, self.tasks)))
@@ -123,13 +139,24 @@ class Sweep:
             say(f"Before them come {len(searches):,} searches of {settings.search} fits each.")
         if check_disk:
             require_disk(self.store, disk)
+        return Forecast(self.planner, self.tasks, remaining, len(collector.open))
+
+    def dry_run(self) -> None:
+        """Say what it needs of this machine, and how long it would take here."""
+        forecast = self.describe()
+        forecast.start(Capacity((this_machine(),)))
+        if forecast.probes:
+            with tempfile.TemporaryDirectory() as folder:  # a dry run leaves the store as it is
+                (scratch := replace(self, store=Store(folder))).stage_weights()
+                pixels = Pixels(self.worker_config().pixels, scratch.store)
+                forecast.probe_here(WorkerRuntime(scratch.store, pixels, torch.device("cpu")))
 
     def execute(self, address: str = "") -> bool:
         """Run what is missing, on the Ray at `address` if given. True if no trial failed."""
         with self.run.locked():
             earlier = self.run.settings() if self.run.index.finished else None
             earlier = earlier and Edits.of(self.run.index, self.trials).forgotten(earlier)
-            self.describe()
+            forecast = self.describe()
             set_aside_changed(self.run, self.store, self.trials)
             self._start_folder(earlier)
             audit = PendingAudit(self.run, self.planner.inputs, self.tasks)
@@ -138,7 +165,9 @@ class Sweep:
             try:
                 try:
                     with_repairs(
-                        lambda: self._work(address, audit, tracker), self.store, lambda: self.trials
+                        lambda: self._work(address, audit, forecast, tracker),
+                        self.store,
+                        lambda: self.trials,
                     )
                     self.run.index.complete = True
                 finally:
@@ -188,7 +217,9 @@ class Sweep:
         self.run.write_settings(settings)
         self.store.initialise()
 
-    def _work(self, address: str, audit: PendingAudit, tracker: Tracker) -> None:
+    def _work(
+        self, address: str, audit: PendingAudit, forecast: Forecast, tracker: Tracker
+    ) -> None:
         searching = bool(pending_searches(self.planner, self.tasks))
         collector = self._collector(searching)
         self.stage_weights()
@@ -206,12 +237,14 @@ class Sweep:
             Display() as display,
         ):
             audit.publish()
+            forecast.start(session.capacity)
+            runner = partial(self._run, session, forecast, tracker, display)
             if searching:
-                self._search(session, tracker, display)
+                self._search(runner, session, tracker, display)
                 collector = self._collector(searching=False)
             collector.collect_stored()
             tracker.follow(self.trials, collector.open)
-            self._run(collector.remaining_jobs(), session, collector, tracker, display)
+            runner(collector.remaining_jobs(), collector)
 
     def _collector(self, searching: bool) -> Collector:
         """Claim what the trials need, and give up what came from damaged work."""
@@ -219,9 +252,11 @@ class Sweep:
         set_aside_outdated(self.run, self.store, self.trials)
         return Collector(self.run, self.store, self.trials)
 
-    def _search(self, session: Session, tracker: Tracker, display: Display) -> None:
+    def _search(
+        self, runner: _Runner, session: Session, tracker: Tracker, display: Display
+    ) -> None:
         def fit_parents(jobs: Mapping[str, Job]) -> None:
-            self._run(jobs, session, Collector(self.run, self.store, []), tracker, display)
+            runner(jobs, Collector(self.run, self.store, []))
 
         searcher = Searcher(self.planner, self.run, self.store, tracker, display)
         self.planner = searcher.search_all(self.tasks, fit_parents, session.run_searches)
@@ -229,13 +264,14 @@ class Sweep:
 
     def _run(
         self,
-        jobs: Mapping[str, Job],
         session: Session,
-        collector: Collector,
+        forecast: Forecast,
         tracker: Tracker,
         display: Display,
+        jobs: Mapping[str, Job],
+        collector: Collector,
     ) -> None:
-        monitor = Monitor(jobs, self.run, self.store, collector, tracker, display)
+        monitor = Monitor(jobs, self.run, self.store, collector, tracker, display, forecast)
         try:
             session.run_jobs(jobs, monitor)
         finally:

@@ -5,6 +5,7 @@ from unittest import mock
 
 import torch
 
+from uqsweep.orchestrator.scheduling.resources import Capacity, this_machine
 from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.sweep import run
 from uqsweep.orchestrator.worker.execution import WorkerRuntime, run_job
@@ -20,6 +21,8 @@ def without_ray():
     done = []
 
     class Session(contextlib.AbstractContextManager):
+        capacity = Capacity((this_machine(),))
+
         def __init__(self, address, config, store):
             store = Store(store.url)
             self.runtime = WorkerRuntime(store, Pixels(config.pixels, store), torch.device("cpu"))
