@@ -62,22 +62,22 @@ def _encoder_rates(job: EncodeJob, runtime: WorkerRuntime) -> Rates:
 def _network_rates(job: FitJob, sgd: dict[str, Any], runtime: WorkerRuntime) -> Rates:
     problem = replace(job.problem, pretrained="")  # any weights take as long
 
-    def step(batch: int, steps: int) -> tuple[float, State]:
-        """The first epoch pays for what is done once, so the second is timed."""
+    def step(batch: int, steps: int, epochs: int = 2) -> tuple[float, State]:
+        """A step's seconds in the quickest epoch but the first, which pays for set-up."""
         storage = _EpochTimes(device=runtime.device)
         train, validation = (_images(job, count, runtime) for count in (batch * steps, _FEWEST))
         context = Context(problem, train, validation, [], 0, runtime.device, storage)
-        state = run_fit(create("sgd", sgd | {"epochs": 2, "batch_size": batch}), context)
-        return (storage.times[-1] - storage.times[-2]) / steps, state
+        state = run_fit(create("sgd", sgd | {"epochs": epochs, "batch_size": batch}), context)
+        return float(np.diff(storage.times).min()) / steps, state
 
     few = step(_FEWEST, 1)[0]
     if (steps := min(_STEPS, int(_SECONDS / few))) > 1:  # an epoch's own work would weigh in
-        few = step(_FEWEST, steps)[0]
+        few = step(_FEWEST, steps, 3)[0]
     # On a CPU a step's time grows at most as its batch does. A GPU needs a full batch to fill it.
     affordable = _FEWEST * 4 * _SECONDS / few if runtime.device.type == "cpu" else USUAL_BATCH
     batch = int(np.clip(affordable, _LEAST_BATCH, sgd.get("batch_size", USUAL_BATCH)))
     batch = max(batch, _LEAST_BATCH)
-    many, state = step(batch, steps if problem.size == 1 and steps else 1)
+    many, state = step(batch, max(steps, 1) if problem.size == 1 else 1, 4 if steps else 2)
     image = max(many - few, 0.0) / (batch - _FEWEST)
     forward = _seconds_an_image(lambda n: predict(state, _images(job, n, runtime)), runtime.device)
     return Rates(forward, step=max(many - batch * image, 0.0), image=image)
