@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data/covid-128
 
-.PHONY: setup constraints demo test test-slow test-cluster lint docs findings bench bench-gpu bench-fidelity bench-memory bench-audit bench-statistics bench-referral bench-rare
+.PHONY: setup constraints demo test test-slow test-cluster lint docs findings bench bench-gpu bench-fidelity bench-memory bench-audit bench-statistics bench-referral bench-rare bench-commands
 
 setup: .venv/installed
 
@@ -52,6 +52,9 @@ bench-fidelity: findings
 
 bench-gpu bench-memory bench-audit: bench-%: setup
 	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+bench-commands: setup
+	$(BIN)/python -m benchmarks.commands "$(dir $(DATA))" $(ARGS)
 
 bench-statistics: setup
 	$(BIN)/python -m benchmarks.error_rates $(ARGS)

@@ -75,17 +75,22 @@ class Costs:
 
 
 def _epoch(fit: FitJob, rates: Rates) -> float:
-    images, batch = len(fit.train.rows), fit.settings.get("batch_size", USUAL_BATCH)
-    passes = passes_an_epoch(images, batch, fit.settings.get("least_steps", 1))
+    images, batch = len(fit.train.rows), _count(fit, "batch_size", USUAL_BATCH)
+    passes = passes_an_epoch(images, batch, _count(fit, "least_steps", 1))
     one_pass = math.ceil(images / batch) * rates.step + images * rates.image
     return passes * one_pass + len(fit.validation.rows) * rates.forward
+
+
+def _count(fit: FitJob, setting: str, usual: int) -> int:
+    """A plugin may lack the setting, or give it a value such as None."""
+    return value if isinstance(value := fit.settings.get(setting), int) and value > 0 else usual
 
 
 def _without_network(job: Job) -> float:
     if not isinstance(job, FitJob):
         return _CLASSICAL_PREDICTION * len(job.images.rows) / 1000
     setting, seconds = _CLASSICAL.get(job.method, ("", _OTHER_FIT))
-    return seconds * job.settings.get(setting, 1) * job.labels_an_image * len(job.train.rows) / 1000
+    return seconds * _count(job, setting, 1) * job.labels_an_image * len(job.train.rows) / 1000
 
 
 def _guessed(job: Job) -> Rates:

@@ -91,7 +91,7 @@ def _images(job: FitJob, count: int, runtime: WorkerRuntime) -> Images:
     shape = (count, 1, 1, job.problem.channels)
     features = np.random.default_rng(0).standard_normal(shape, np.float32)
     labels = images.labels.cpu().numpy()
-    return Images(features, np.arange(count), labels, 0, runtime.device)
+    return Images(features, np.arange(count), labels, 0, runtime.device, masks=images.masks)
 
 
 def _first(images: ImageSet, count: int) -> ImageSet:
