@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from uqsweep.data.errors import InputError, unknown
 
@@ -103,6 +104,20 @@ def timm_options(name: str, size: int) -> dict[str, Any]:
     return {"img_size": size} if config and config.fixed_input_size else {}
 
 
+class Halving(nn.MaxPool2d):
+    """2×2 max-pooling. With no gradient to route, comparing strided views is thrice as fast."""
+
+    def __init__(self) -> None:
+        super().__init__(2)
+
+    def forward(self, maps: Tensor) -> Any:
+        """The same values as `MaxPool2d` gives."""
+        if torch.is_grad_enabled() or maps.shape[2] % 2 or maps.shape[3] % 2:
+            return super().forward(maps)
+        rows = torch.maximum(maps[:, :, 0::2], maps[:, :, 1::2])
+        return torch.maximum(rows[..., 0::2], rows[..., 1::2])
+
+
 def _small_outline(channels: int, size: int) -> Outline:
     # Counted from `_small_body`: its fixed layers, its first convolution and its dense layer.
     return Outline(60_496 + 144 * channels + 4096 * (size // 16) ** 2, 64, 16)
@@ -114,7 +129,7 @@ def _small_body(channels: int, size: int, pretrained: bool) -> nn.Module:
     for width in (16, 32, 64, 64):
         # Pooling before ReLU gives the same output for a quarter of ReLU's work.
         convolution = nn.Conv2d(channels, width, 3, padding=1)
-        layers += [convolution, nn.BatchNorm2d(width), nn.MaxPool2d(2), nn.ReLU()]
+        layers += [convolution, nn.BatchNorm2d(width), Halving(), nn.ReLU()]
         channels = width
     dense = nn.Linear(channels * max(1, size // 16) ** 2, 64)
     return nn.Sequential(*layers, nn.Flatten(), dense, nn.ReLU(), nn.Dropout(0.3))

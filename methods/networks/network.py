@@ -103,11 +103,14 @@ class Network(nn.Module):
         self.head: nn.Module = nn.Linear(self.width, target.outputs)
         self.link = target.link()
 
+    def normalised(self, images: Tensor) -> Tensor:
+        """The body's input."""
+        return ((images - self.mean) / self.deviation).expand(-1, self.body_channels, -1, -1)
+
     def features(self, images: Tensor) -> Tensor:
         """The head's input: batch × width, or for segmentation batch × size × size × width."""
-        images = ((images - self.mean) / self.deviation).expand(-1, self.body_channels, -1, -1)
         with body_precision():
-            found = self.body(images)
+            found = self.body(self.normalised(images))
         return self.dropout((found if self.per_pixel else found.flatten(1)).to(images.dtype))
 
     def is_new(self, parameter: str) -> bool:

@@ -74,6 +74,7 @@ class BayesByBackprop(Method):
     samples: PositiveInt = setting(20, descriptions.WEIGHT_SAMPLES)
     batch_size: PositiveInt = setting(64, descriptions.BATCH_SIZE)
     shift: Fraction = setting(0.0625, descriptions.SHIFT)
+    batch_norm_images: PositiveInt = setting(512, descriptions.BATCH_NORM_IMAGES, earlier=2048)
     least_steps: PositiveInt = setting(1, descriptions.LEAST_STEPS, earlier=1)
 
     def parents(self, arch: str) -> list[Parent]:
@@ -117,7 +118,9 @@ class BayesByBackprop(Method):
         ):
             pass
         posterior = {"mean": mean.detach(), "deviation": softplus(rho.detach())}
-        keep_batch_norm_statistics(context, weights, partial(sample, posterior), self.samples)
+        keep_batch_norm_statistics(
+            context, weights, partial(sample, posterior), self.samples, self.batch_norm_images
+        )
         return {"posterior": posterior}
 
     def kl(self, mean: Tensor, deviation: Tensor) -> Tensor:

@@ -76,6 +76,7 @@ class Swag(Method):
     momentum: Fraction = setting(0.9, descriptions.MOMENTUM)
     batch_size: PositiveInt = setting(64, descriptions.BATCH_SIZE)
     shift: Fraction = setting(0.0625, descriptions.SHIFT)
+    batch_norm_images: PositiveInt = setting(512, descriptions.BATCH_NORM_IMAGES, earlier=2048)
 
     def parents(self, arch: str) -> list[Parent]:
         """sgd, from whose weights training continues."""
@@ -118,7 +119,7 @@ class Swag(Method):
             fit_link(context, network)
             context.keep("link", network.link.state_dict())
         sample = partial(self.sample, moments, context.kept)
-        keep_batch_norm_statistics(context, weights, sample, self.samples)
+        keep_batch_norm_statistics(context, weights, sample, self.samples, self.batch_norm_images)
         return {"moments": moments}
 
     def collect(

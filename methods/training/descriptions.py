@@ -29,3 +29,6 @@ MAX_WEIGHTS = (
     "Greatest number of weights in the posterior, taken as whole layers from the output "
     "backwards. The others stay at sgd's values."
 )
+BATCH_NORM_IMAGES = (
+    "Greatest number of training images that measure BatchNorm's statistics for each draw."
+)

@@ -10,11 +10,12 @@ from uqsweep.methods.core.draws import Draw
 from uqsweep.methods.core.randomness import generator
 from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.network import Network
+from uqsweep.methods.networks.precision import bfloat16_bodies
 from uqsweep.methods.networks.targets import target_of
 from uqsweep.methods.training.loop import batch_norms, set_training
 
 Sampler = Callable[[torch.Generator], Tensor]
-_MOST_BATCH_NORM_IMAGES = 2048  # bounds the time spent on each draw's BatchNorm statistics
+_IMAGES = 2048  # bounds the time spent on each draw's BatchNorm statistics
 
 
 class Weights:
@@ -95,15 +96,15 @@ def starting_network(context: Context) -> Network:
 
 
 def keep_batch_norm_statistics(
-    context: Context, weights: Weights, sample: Sampler, count: int
+    context: Context, weights: Weights, sample: Sampler, count: int, images: int = _IMAGES
 ) -> None:
-    """Fix `count` draws of the weights, and measure BatchNorm for each once, on training images."""
+    """Fix `count` draws of the weights, and measure BatchNorm for each on training `images`."""
     context.keep("draws", {"seed": context.seed, "count": count})
     if not batch_norms(weights.network):
         return
     for draw in range(count):
         weights.load(sample(generator(context.seed, "draw", draw)))
-        refresh_batch_norm(context, weights.network)
+        refresh_batch_norm(context, weights.network, images)
         context.keep(f"statistics-{draw}", dict(weights.network.named_buffers()))
 
 
@@ -119,13 +120,14 @@ def weight_draws(state: State, weights: Weights, sample: Sampler) -> Iterator[Dr
 
 
 @torch.no_grad()
-def refresh_batch_norm(context: Context, network: nn.Module) -> None:
+def refresh_batch_norm(context: Context, network: nn.Module, images: int = _IMAGES) -> None:
     """Recompute BatchNorm's statistics for the current weights, on a sample of training images."""
     set_training(network, dropout=False)
     for layer in batch_norms(network):
         layer.reset_running_stats()
         layer.momentum = None  # a plain mean over the batches
     # Shuffled, because a batch of one class understates the variance.
-    for images, _ in context.train.sample(_MOST_BATCH_NORM_IMAGES, context.seed).shuffled(64):
-        network(images)
+    with bfloat16_bodies(context.device, context.problem.mixed_precision):
+        for batch, _ in context.train.sample(images, context.seed).shuffled(64):
+            network(batch)
     network.eval()

@@ -13,6 +13,7 @@ from uqsweep.orchestrator.evaluation.kinds import READERS
 from uqsweep.orchestrator.evaluation.kinds.base import COLUMNS
 from uqsweep.orchestrator.export.choosing import require_meaningful
 from uqsweep.orchestrator.export.targets import exporter_for
+from uqsweep.orchestrator.export.targets.base import Fitted, Said
 from uqsweep.orchestrator.scoring.referral import Promises
 from uqsweep.orchestrator.storage.run_index import TrialResult
 
@@ -50,11 +51,9 @@ def decisions(
     each = reader.values(Origin(trial.id.method, "the predictions", "row"), cells, layout)
     arrays = reader.average(each.reshape(draws, count, -1).swapaxes(0, 1))
     completed = reader.completed(reader.arranged(arrays, details[COLUMNS], classes), details)
-    images = pd.DataFrame("", range(count), ["image", "label", "split"])
-    table = target.table(images, classes, completed, draws, details["temperature"])
     calibration, validation = (evidence.cases(trial, s) for s in ("calibration", "validation"))
     rule = target.rule(calibration, validation, evidence.threshold_of(trial), promises)
-    values = table[target.value_columns(classes)].to_numpy()
-    decided = rule.apply(values, np.full(count, np.nan), np.zeros(count, bool))
+    said = Said(completed, np.full(count, np.nan), np.zeros(count, bool))
+    columns, decided = exporter.rows(Fitted(details["temperature"], {}, rule), said, draws, ())
     last = {"refer": decided.refer, "reason": exporter.reason_texts(decided)}
-    return pd.DataFrame(exporter.columns(table, decided) | last).drop(columns=[*reader.undecided])
+    return pd.DataFrame(columns | last).drop(columns=[*reader.undecided])

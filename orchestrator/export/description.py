@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from uqsweep.data.decoding.decode import DECODER_VERSION
 from uqsweep.data.errors import InputError
 from uqsweep.orchestrator.export.targets import Exporter, exporter_for
+from uqsweep.orchestrator.export.targets.base import Fitted
 from uqsweep.orchestrator.scoring.decisions import plain_threshold
 
 MODEL_FORMAT = 4
@@ -38,6 +39,11 @@ class Description(BaseModel, extra="allow"):
     def rule(self) -> Any:
         """The calibrated decision rule, of the exporter's `rule_type`."""
         return self.exporter.rule_type.model_validate(self.model_extra)
+
+    @property
+    def fitted(self) -> Fitted:
+        """What its exporter decides with."""
+        return Fitted(self.temperature, self.details, self.rule)
 
     @classmethod
     def read(cls, folder: Path) -> "Description":

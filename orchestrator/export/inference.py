@@ -111,7 +111,7 @@ def decision_table(
     """The columns that `predict` writes, after the model's temperature and rule."""
     description, (average, novelty, blank) = model.description, outputs
     said = Said(average.arrays, novelty, blank)
-    columns, decided = description.exporter.rows(description, said, average.draws, shapes)
+    columns, decided = description.exporter.rows(description.fitted, said, average.draws, shapes)
     last = {"refer": decided.refer, "reason": description.exporter.reason_texts(decided)}
     return pd.DataFrame({"image": names, **columns, **last, "novelty": novelty})
 

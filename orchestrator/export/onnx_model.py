@@ -141,7 +141,8 @@ def _outputs(
     description: Description, arrays: Arrays, novelty: Array, blank: Array, xp: Any
 ) -> dict[str, Array]:
     """The file's outputs by name, in torch for its graph and in NumPy for the check."""
-    outputs, decided = description.exporter.outputs(description, Said(arrays, novelty, blank), xp)
+    said = Said(arrays, novelty, blank)
+    outputs, decided = description.exporter.outputs(description.fitted, said, xp)
     outputs |= {"refer": decided.refer, "reasons": decided.failed}
     return outputs | ({"novelty": novelty} if description.novelty_fit else {})
 

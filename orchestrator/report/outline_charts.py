@@ -63,8 +63,8 @@ def _images(found: Recommendation) -> Figure:
     seed = found.evidence.outcomes(found.choice)[0]
     seed = seed.among(np.random.default_rng(0).permutation(len(seed.labels))[:_MOST_POINTS])
     figures, dots = figures_of(seed), {"s": 9, "alpha": 0.6, "linewidths": 0}
-    for label, own in (("answered", ~seed.referred), ("referred", seed.referred)):
-        by_doubt.scatter(figures.uncertainty[own], seed.most_probable[own], label=label, **dots)
+    for name, own in (("answered", ~seed.referred), ("referred", seed.referred)):
+        by_doubt.scatter(figures.uncertainty[own], seed.most_probable[own], label=name, **dots)
     by_doubt.set(xlabel="uncertainty", ylabel="Dice of the image")
     for label, name in enumerate(found.evidence.classes[:_MOST_CLASSES]):
         area, dice = (values[:, label] for values in (figures.true_area, figures.dice))

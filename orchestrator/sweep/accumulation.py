@@ -32,7 +32,10 @@ def continued(settings: Settings, earlier: Settings | None, run: RunFolder) -> S
     # not, the search replays its points from the store.
     tuned = earlier.tuned if settings.search and run.index.finished else {}
     # A run that was told to read grades as numbers goes on reading them so.
-    same_labels = (settings.data, settings.label_column) == (earlier.data, earlier.label_column)
+    same_labels = all(
+        getattr(settings, name) == getattr(earlier, name)
+        for name in ("data", "label_column", "mask_column")
+    )
     kept = [task for task in earlier.tasks if same_labels and kind_of(task) != CLASSIFICATION]
     update = {
         "tasks": settings.tasks or (kept if run.index.finished else []),

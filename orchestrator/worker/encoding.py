@@ -15,6 +15,7 @@ from uqsweep.data.cache import cache_folder, cached_path
 from uqsweep.methods.networks.encoders import Encoder
 from uqsweep.methods.networks.images import Images
 from uqsweep.methods.networks.precision import tf32_convolutions
+from uqsweep.methods.networks.products import FastLinears
 from uqsweep.methods.networks.views import View
 from uqsweep.orchestrator.planning.jobs import EncodeJob, ImageSet
 from uqsweep.orchestrator.storage.store import Record, Store
@@ -60,7 +61,7 @@ def encode(
     shape, done = (len(images), 1, 1, encoder.width), 0
     features = np.lib.format.open_memmap(file, "w+", np.float32, shape)
     batch_size = None if encoder.backbone.input_size <= 2 * encoder.backbone.image_size else 16
-    with tf32_convolutions(False):
+    with tf32_convolutions(False), FastLinears():
         for batch, _ in images.batches(batch_size):
             features[done : done + len(batch), 0, 0] = module(batch).flatten(1).cpu().numpy()
             done += len(batch)

@@ -15,11 +15,11 @@ Loss = Callable[[Tensor, Tensor], Tensor]  # outputs and labels, to a mean over 
 
 
 class Factors(NamedTuple):
-    """Sums over some images. The output layer's GGN is about (hessian / count) ⊗ gram."""
+    """Sums over some images. The output layer's GGN is about (hessian / weight) ⊗ gram."""
 
     hessian: Tensor  # outputs × outputs
     gram: Tensor  # features × features
-    count: Tensor | float
+    weight: Tensor | float
 
 
 class Link(nn.Module):

@@ -6,9 +6,8 @@ sgd's, or chosen by validation NLL. laplace-torch is imported late, to plan quic
 """
 
 import math
-import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Literal
@@ -20,7 +19,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from uqsweep.methods.core import Context, Draw, Method, Parent, Parts, State, register, setting
 from uqsweep.methods.core.randomness import generator, normal_like
+from uqsweep.methods.networks.precision import bfloat16_bodies
 from uqsweep.methods.networks.targets import WHOLE_IMAGE_TARGETS, target_of
+from uqsweep.methods.neural.laplace.linearising import linearised
 from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.prior import with_numeric_prior
 from uqsweep.methods.training.weights import Weights, layers_within, note_if_partial
@@ -29,6 +30,7 @@ Curvature = dict[str, Tensor]
 # A prior precision and a source of noise, to a draw of δ.
 Offsets = Callable[[float, torch.Generator], Tensor]
 _LOG_PRECISIONS = range(8, -5, -1)  # powers of ten to try, from the narrowest prior to the widest
+_MOST_OFFSET_VALUES = 2**24  # of the draws that share a pass; 64 MiB in float32
 _TUNING_PAIRS = 8  # pairs of draws ±δ that estimate each candidate's validation NLL
 
 
@@ -67,7 +69,8 @@ class Laplace(Method):
             weights = Weights(context.parents[0].network(), context.kept("over")).freeze_the_rest()
             offsets = self.offsets(weights, context.kept("curvature"))
             outputs = partial(_validation_outputs, context, weights, offsets)
-            return {"precision": tuned_precision(context, outputs)}
+            with bfloat16_bodies(context.device, context.problem.mixed_precision):
+                return {"precision": tuned_precision(context, outputs)}
 
     def _curvature_parts(self, context: Context) -> Parts:
         network: Any = context.parents[0].network()
@@ -78,61 +81,57 @@ class Laplace(Method):
         return {"curvature": curvature, "over": list(weights.tensors)}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
-        """Draws of the linearised network. Each pair ±δ shares one pass."""
+        """Draws of the linearised network. As many as fit in memory share one pass."""
         precision = state["precision"]
         weights = Weights(state.parents[0].network(), state["over"]).freeze_the_rest()
         offsets = self.offsets(weights, state["curvature"])
         target = target_of(state.problem)
 
-        def log_probabilities(sign: int, outputs_and_change: Tensor) -> Tensor:
-            outputs, change = outputs_and_change
-            return target.finish(outputs + sign * target.linearised_part(change))
-
-        def both(offset: dict[str, Tensor], images: Tensor) -> Tensor:
-            return torch.stack(linearised(weights, offset, images))
+        def log_probabilities(pair: int, sign: int, found: Tensor) -> Tensor:
+            return target.finish(found[0] + sign * target.linearised_part(found[1 + pair]))
 
         # Draws come in pairs ±δ, so that their mean outputs are exactly the trained network's.
-        for sample in range(self.samples):
-            if sample % 2 == 0:
-                pair = partial(both, weights.split(offsets(precision, generator(seed, sample))))
-            yield Draw(partial(log_probabilities, (-1) ** sample), shared=pair)
+        for first in range(0, self.samples, count := 2 * _at_once(weights)):
+            samples = range(first, min(first + count, self.samples))
+            drawn = [weights.split(offsets(precision, generator(seed, n))) for n in samples[::2]]
+            stage = partial(linearised, weights, drawn)
+            for n in range(len(samples)):
+                yield Draw(partial(log_probabilities, n // 2, (-1) ** n), shared=stage)
 
     def effort(self) -> float:
         """A rough figure for the pass that finds the curvature and for tuning the prior."""
         return 15.0
 
 
-def linearised(weights: Weights, offset: dict[str, Tensor], images: Tensor) -> tuple[Any, ...]:
-    """f(x) and J(x) δ, with no Jacobian stored."""
-    point = {name: tensor.detach() for name, tensor in weights.tensors.items()}
-    # Fused attention has no forward derivative, and torch warns about its own use of jit.
-    with (
-        sdpa_kernel(SDPBackend.MATH),
-        warnings.catch_warnings(action="ignore", category=FutureWarning),
-    ):
-        return torch.func.jvp(
-            lambda at: torch.func.functional_call(weights.network, at, (images,)),
-            (point,),
-            (offset,),
-        )
+def _at_once(weights: Weights) -> int:
+    return max(1, _MOST_OFFSET_VALUES // len(weights))
 
 
 def _validation_outputs(
-    context: Context, weights: Weights, offsets: Offsets, precision: float, source: torch.Generator
-) -> tuple[Tensor, ...]:
-    offset = weights.split(offsets(precision, source))
-    outputs = [linearised(weights, offset, images) for images, _ in context.validation.batches()]
-    return tuple(map(torch.cat, zip(*outputs, strict=True)))
+    context: Context,
+    weights: Weights,
+    offsets: Offsets,
+    precision: float,
+    sources: Sequence[torch.Generator],
+) -> tuple[Tensor, Tensor]:
+    changes = []
+    for start in range(0, len(sources), count := _at_once(weights)):
+        drawn = [weights.split(offsets(precision, s)) for s in sources[start : start + count]]
+        batches = context.validation.batches()
+        found = torch.cat([linearised(weights, drawn, images) for images, _ in batches], 1)
+        changes.append(found[1:])
+    return found[0], torch.cat(changes)
 
 
 @torch.no_grad()
 def tuned_precision(
-    context: Context, outputs: Callable[[float, torch.Generator], tuple[Tensor, ...]]
+    context: Context, outputs: Callable[[float, Sequence[torch.Generator]], tuple[Tensor, Tensor]]
 ) -> float:
     """The prior precision with the least validation NLL, to a quarter of a power of ten.
 
-    `outputs` gives the validation images' outputs, and their change under one draw. The search
-    assumes that the NLL has a single minimum. Validation scores are slightly optimistic afterwards.
+    `outputs` gives the validation images' outputs, and their changes under a draw from each source.
+    The search assumes that the NLL has a single minimum. Validation scores are slightly optimistic
+    afterwards.
     """
     target = context.target
     labels = torch.cat([y for _, y in context.validation.sample(target.most_images, 0).batches()])
@@ -140,9 +139,10 @@ def tuned_precision(
     @cache
     def nll(log_precision: float) -> float:
         total = torch.zeros((), device=labels.device)
-        for pair in range(_TUNING_PAIRS):  # the same noise for every precision
-            centre, change = outputs(10**log_precision, generator(context.seed, pair))
-            change = target.linearised_part(change)
+        # The same noise for every precision.
+        sources = [generator(context.seed, pair) for pair in range(_TUNING_PAIRS)]
+        centre, changes = outputs(10**log_precision, sources)
+        for change in map(target.linearised_part, changes):
             for drawn in (centre + change, centre - change):
                 total = total + target.likelihoods(drawn, labels)
         value = -(total / (2 * _TUNING_PAIRS)).clamp(min=1e-12).log().sum(1).mean().item()
@@ -169,7 +169,7 @@ class DiagonalLaplace(Laplace):
         from uqsweep.methods.neural.laplace.curvature import DiagLaplace, Loader, exact_ggn
 
         laplace = DiagLaplace(network, **exact_ggn(context.target))
-        laplace.fit(Loader(context.train, 16))
+        laplace.fit(Loader(context.train, 32))
         return Weights(network), {"diagonal": laplace.H}
 
     def offsets(self, weights: Weights, curvature: Curvature) -> Offsets:
@@ -307,7 +307,7 @@ class SubnetworkLaplace(Laplace):
         laplace = FullSubnetLaplace(
             network, subnetwork_indices=indices.cpu(), **exact_ggn(context.target)
         )
-        laplace.fit(Loader(context.train, 32))  # type: ignore[arg-type]
+        laplace.fit(Loader(context.train, 256))  # type: ignore[arg-type]
         values, vectors = torch.linalg.eigh(laplace.H.double())
         return weights, {
             "indices": indices,

@@ -20,6 +20,7 @@ with warnings.catch_warnings(action="ignore", category=FutureWarning):
 __all__ = ["DiagLaplace", "FullSubnetLaplace", "Kron", "KronDecomposed"]
 
 _MOST_GRADIENT_ENTRIES = 2**25  # images × weights at once; 128 MiB in float32
+_MOST_IMAGES = 32  # at once, which bounds the activations
 _OVERSAMPLING = 10  # extra vectors in the subspace, which make the leading ones more accurate
 
 
@@ -47,18 +48,21 @@ class RowGGN(GGNInterface):
         """Blocks of B's rows. Each image gives one for each of the target's `hessian_roots`."""
         weights = {name: tensor.detach() for name, tensor in self.params_dict.items()}
 
-        def gradient(image: Tensor, direction: Tensor) -> dict[str, Tensor]:
+        def gradients(image: Tensor, directions: Tensor) -> dict[str, Tensor]:
             def logits(weights: dict[str, Tensor]) -> Tensor:
                 return functional_call(self.model, weights, (image[None],))[0]
 
-            return vjp(logits, weights)[1](direction)[0]
+            return vmap(vjp(logits, weights)[1])(directions)[0]
 
         at_once = max(1, _MOST_GRADIENT_ENTRIES // sum(map(torch.numel, weights.values())))
         with torch.no_grad():
-            for chunk, known in zip(images.split(at_once), labels.split(at_once), strict=True):
-                for directions in self._target.hessian_roots(self.model(chunk), known):
-                    pieces = vmap(gradient)(chunk, directions).values()
-                    rows = torch.cat([piece.flatten(1) for piece in pieces], 1)
+            roots = self._target.hessian_roots(self.model(images), labels).transpose(0, 1)
+            # An image's roots share its forward pass.
+            count = min(_MOST_IMAGES, max(1, at_once // roots.shape[1]))
+            for chunk, own in zip(images.split(count), roots.split(count), strict=True):
+                for directions in own.split(at_once, 1):
+                    pieces = vmap(gradients)(chunk, directions).values()
+                    rows = torch.cat([piece.flatten(2) for piece in pieces], 2).flatten(0, 1)
                     del pieces
                     chosen = self.subnetwork_indices
                     yield rows if chosen is None else rows[:, chosen]

@@ -5,7 +5,7 @@ GGN ≈ mean(H) ⊗ Σ φ φᵀ,  for features φ with a 1 appended for the bias
 H is the NLL's Hessian in the outputs, which for classes is diag(p) - p pᵀ.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -64,10 +64,12 @@ class LastLayerLaplace(Method):
         }
         held_out = features_of(network, context.validation.sample(target.most_images, 0))
         centre = network.link(held_out @ head.T)
-        precision = with_numeric_prior(self, context).prior_precision or tuned_precision(
-            context,
-            lambda prior, source: (centre, held_out @ offset(factors, prior, source).T),
-        )
+
+        def drawn(prior: float, sources: Sequence[torch.Generator]) -> tuple[Tensor, Tensor]:
+            return centre, torch.stack([held_out @ offset(factors, prior, s).T for s in sources])
+
+        given = with_numeric_prior(self, context).prior_precision
+        precision = given or tuned_precision(context, drawn)
         return {"factors": factors, "precision": precision}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:

@@ -117,6 +117,7 @@ class Livi(Method):
     samples: PositiveInt = setting(20, descriptions.WEIGHT_SAMPLES)
     batch_size: PositiveInt = setting(64, descriptions.BATCH_SIZE)
     shift: Fraction = setting(0.0625, descriptions.SHIFT)
+    batch_norm_images: PositiveInt = setting(512, descriptions.BATCH_NORM_IMAGES, earlier=2048)
 
     def __post_init__(self) -> None:
         if self.hidden_layers and self.hidden_side < self.latent_side:
@@ -172,7 +173,9 @@ class Livi(Method):
             posterior=posterior,
         ):
             pass
-        keep_batch_norm_statistics(context, weights, posterior.sample, self.samples)
+        keep_batch_norm_statistics(
+            context, weights, posterior.sample, self.samples, self.batch_norm_images
+        )
         return {"posterior": posterior.state_dict()}
 
     def draws(self, state: State, seed: int) -> Iterator[Draw]:

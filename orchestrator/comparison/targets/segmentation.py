@@ -106,7 +106,7 @@ def _aurc(name: str, scores: Callable[[Figures], np.ndarray]) -> Measure:
 
 
 def _with_foreground(sample: Sample, _: Sequence[Outcome]) -> list[int]:
-    return [sample.bootstrap.groups_among(sample.labels.any(1))]
+    return [sample.bootstrap.groups_among(sample.labels.sum(1) > 0)]
 
 
 def _aggregated(position: int) -> Callable[[Figures], np.ndarray]:

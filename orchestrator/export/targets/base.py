@@ -4,7 +4,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,20 +16,12 @@ from uqsweep.orchestrator.scoring.referral import Cases, Promises
 from uqsweep.orchestrator.scoring.targets import Arrays, Temperature, target_for
 
 
-class Fitted(Protocol):
+class Fitted(NamedTuple):
     """What held-out images chose for a model."""
 
-    @property
-    def temperature(self) -> Temperature | None:
-        """None for an unscaled model."""
-
-    @property
-    def details(self) -> Mapping[str, Any]:
-        """Those of the trial's details that `Exporter.kept_details` names."""
-
-    @property
-    def rule(self) -> Any:
-        """The calibrated decision rule."""
+    temperature: Temperature | None
+    details: Mapping[str, Any]  # those of the trial's that `Exporter.kept_details` names
+    rule: Any
 
 
 class Said(NamedTuple):
