@@ -115,7 +115,8 @@ class Prices:
             return train * self._curvature(fit) + tuning * validation * each.linearised
         if name in ("swag", "bbb", "livi", "swa"):
             draws = fit["settings"].get("samples", 1) * each.batch_norm
-            return draws * min(train, _MOST_BATCH_NORM_IMAGES) * each.forward
+            images = fit["settings"].get("batch_norm_images", _MOST_BATCH_NORM_IMAGES)
+            return draws * min(train, images) * each.forward
         return {"features": 2, "novelty": 1}.get(name, 0) * train * each.forward
 
     def _curvature(self, fit: Described) -> float:

@@ -76,7 +76,8 @@ class _Trial:
 
 
 def _learns_the_toy(trial: _Trial) -> Iterator[str]:
-    return TOYS[trial.state.problem.target].faults(trial.prediction, trial.images.labels.numpy())
+    labels = np.concatenate([labels for _, labels in trial.images.batches()])
+    return TOYS[trial.state.problem.target].faults(trial.prediction, labels)
 
 
 def _independent_of_batch(trial: _Trial) -> Iterator[str]:

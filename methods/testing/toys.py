@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from uqsweep.methods.core.averaging import Prediction
-from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.images import Images, Masks
 from uqsweep.methods.networks.network import ModelSpec
-from uqsweep.methods.networks.targets import Classification, Multilabel, Regression
+from uqsweep.methods.networks.targets import Classification, Multilabel, Regression, Segmentation
 
 _BANDS, _SIZE = 3, 16
 _NOISE = 0.3  # of the numeric label, whose standard deviation is about 1
@@ -50,6 +50,17 @@ def toy_findings(count: int, seed: int, size: int = _SIZE, channels: int = 1) ->
     return _banded(2.0 * bright, labels, source, size, channels)
 
 
+def toy_outlines(count: int, seed: int, size: int = _SIZE, channels: int = 1) -> Images:
+    """Noisy pictures whose bands are background, dark objects or bright ones, with two readers."""
+    source = np.random.default_rng(seed)
+    bands = source.integers(3, size=(count, _BANDS))
+    masks = np.tile(bands[:, None, np.arange(size) * _BANDS // size, None], (1, 2, 1, size))
+    shares = np.stack([(masks == label).mean((1, 2, 3)) for label in (1, 2)], 1)
+    images = _banded(np.array([0, -2, 2])[bands], shares.astype("f4"), source, size, channels)
+    images.masks = Masks(masks.astype(np.uint8), np.arange(count))
+    return images
+
+
 def _banded(
     levels: np.ndarray, labels: np.ndarray, source: np.random.Generator, size: int, channels: int
 ) -> Images:
@@ -83,6 +94,11 @@ def _finding_faults(found: Prediction, labels: np.ndarray) -> Iterator[str]:
         yield f"it gives a mean probability of {absent:.2f} to a label that no image has"
 
 
+def _mask_faults(found: Prediction, masks: np.ndarray) -> Iterator[str]:
+    if (accuracy := (found.probabilities.argmax(1) == masks[:, 0]).mean()) < 0.75:
+        yield f"it gets {accuracy:.2f} of the pixels of an easy problem right"
+
+
 TOYS = {
     Classification.kind: Toy(ModelSpec("small", _BANDS, 1, _SIZE), toy_images, _class_faults),
     Regression.kind: Toy(
@@ -94,5 +110,8 @@ TOYS = {
         ModelSpec("small", _BANDS + 1, 1, _SIZE, target=Multilabel.kind),
         toy_findings,
         _finding_faults,
+    ),
+    Segmentation.kind: Toy(
+        ModelSpec("small", 2, 1, _SIZE, target=Segmentation.kind), toy_outlines, _mask_faults
     ),
 }

@@ -15,7 +15,7 @@ from uqsweep.methods.networks.targets import target_of
 from uqsweep.methods.training.loop import batch_norms, set_training
 
 Sampler = Callable[[torch.Generator], Tensor]
-_IMAGES = 2048  # bounds the time spent on each draw's BatchNorm statistics
+_MOST_BATCH_NORM_IMAGES = 2048  # bounds the time spent on each draw's BatchNorm statistics
 
 
 class Weights:
@@ -96,7 +96,11 @@ def starting_network(context: Context) -> Network:
 
 
 def keep_batch_norm_statistics(
-    context: Context, weights: Weights, sample: Sampler, count: int, images: int = _IMAGES
+    context: Context,
+    weights: Weights,
+    sample: Sampler,
+    count: int,
+    images: int = _MOST_BATCH_NORM_IMAGES,
 ) -> None:
     """Fix `count` draws of the weights, and measure BatchNorm for each on training `images`."""
     context.keep("draws", {"seed": context.seed, "count": count})
@@ -120,7 +124,9 @@ def weight_draws(state: State, weights: Weights, sample: Sampler) -> Iterator[Dr
 
 
 @torch.no_grad()
-def refresh_batch_norm(context: Context, network: nn.Module, images: int = _IMAGES) -> None:
+def refresh_batch_norm(
+    context: Context, network: nn.Module, images: int = _MOST_BATCH_NORM_IMAGES
+) -> None:
     """Recompute BatchNorm's statistics for the current weights, on a sample of training images."""
     set_training(network, dropout=False)
     for layer in batch_norms(network):

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from uqsweep.data.errors import InputError, unknown
-from uqsweep.data.kinds import KINDS, MULTILABEL, REGRESSION
+from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, SEGMENTATION
 from uqsweep.data.reading.listing import ReadOptions
 from uqsweep.orchestrator.api.runs import Run
 from uqsweep.orchestrator.api.sources import AnyPath, plain
@@ -20,6 +20,7 @@ from uqsweep.orchestrator.storage.run_folder import RunFolder, RunInUse
 from uqsweep.orchestrator.terminal import silenced
 
 _UNNAMED = "model"
+_KINDS = (CLASSIFICATION, REGRESSION, MULTILABEL)
 _LONGEST_NAME = 100  # in bytes; a method's name is part of its files' names
 
 
@@ -70,8 +71,10 @@ def evaluate(
     arrays = {"p": _by_name(probabilities), "logit": _by_name(logits)}
     numbers = {"mean": mean, "sd": sd, "low": low, "high": high}
     arrays |= {name: _by_name(values) for name, values in numbers.items()}
-    if len(kinds := _listed(tasks)) > 1 or not {*kinds} <= {*KINDS}:
-        raise InputError(f"--tasks takes one of {', '.join(KINDS)}, and got '{','.join(kinds)}'.")
+    if SEGMENTATION in (kinds := _listed(tasks)):
+        raise InputError("`evaluate` reads tables, which hold no masks. Use `orchestrate sweep`.")
+    if len(kinds) > 1 or not {*kinds} <= {*_KINDS}:
+        raise InputError(f"--tasks takes one of {', '.join(_KINDS)}, and got '{','.join(kinds)}'.")
     kind = "".join(kinds) or REGRESSION * (mean is not None)
     frames = prediction_frames(arrays, labels, class_names, names, patients, split, metadata)
     sources: dict[str, Path | pd.DataFrame] = {}

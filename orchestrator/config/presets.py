@@ -20,6 +20,7 @@ PRESETS: dict[str, dict[str, Any]] = {
                 for name in ("sgld", "psgld", "sghmc")
             },
             **{name: {"epochs": 3, "samples": 4} for name in ("bbb", "livi", "ivon")},
+            "ssn": {"epochs": 3, "samples": 8},
             "vbll": {"rounds": 3, "samples": 8},
             **{name: {"samples": 8} for name in ("kfl", "dl")},
             "ll": {"samples": 8, "rank": 20, "passes": 1},

@@ -49,7 +49,7 @@ def audit_tables(audit: Audit) -> list[Table]:
     balance = pd.DataFrame.from_dict(audit.balance, orient="index")
     total = pd.Series(audit.sizes) if audit.sizes else balance.sum()
     balance = pd.concat([balance, total.to_frame("(all)").T]).astype(str)
-    counted = balance.reset_index(names="class" if audit.masks else TARGETS[audit.kind].counted_by)
+    counted = balance.reset_index(names=TARGETS[audit.kind].counted_by)
     floors = [
         {"task": task} | _floor_cells(floor)
         for task, task_floors in audit.floors.items()

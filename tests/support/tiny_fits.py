@@ -21,7 +21,7 @@ NEURAL = [name for name in BUILT_IN if not method_classes()[name].classical]
 _LAPLACE = {"samples": 2, "prior_precision": 1e4}
 _TINY = {
     **{name: {"epochs": 1} for name in ("sgd", "het", "sngp", "quantile", "sgd_long")},
-    **{name: {"epochs": 1, "samples": 2} for name in ("bbb", "livi", "ivon", "gp")},
+    **{name: {"epochs": 1, "samples": 2} for name in ("bbb", "livi", "ivon", "gp", "ssn")},
     **{
         name: {"samples": 2, "burn_in": 1, "cycle": 1}
         for name in ("sgld", "psgld", "sghmc", "snapshots")

@@ -51,7 +51,7 @@ def in_forward_mode(weights: Weights, offsets: Sequence[Offset], images: Tensor)
 def through_the_chain(weights: Weights, offsets: Sequence[Offset], images: Tensor) -> Tensor:
     """`linearised` for a body that is a sequence of `_KNOWN` layers.
 
-    Any link only adds a constant, so it does not alter a change.
+    Changes skip the link, which alters only outputs that `Target.linearised_part` drops.
     """
     network: Any = weights.network
     values, pushes = network.normalised(images), []

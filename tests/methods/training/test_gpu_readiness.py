@@ -58,11 +58,16 @@ def test_no_training_step_waits_for_the_device(fits, name):
     assert {op: many[op] for op in WAITING} == {op: few[op] for op in WAITING}
 
 
+def mixed(fits):
+    return replace(fits, problem=replace(fits.problem, mixed_precision=True), _fitted={})
+
+
 @pytest.mark.parametrize("name", [*DESCENT, *POSTERIORS, "kfl", "dl", "hmc"])
-def test_bfloat16_reaches_plain_descent_alone_and_tf32_training_alone(fits, monkeypatch, name):
+def test_reduced_precision_reaches_fitting_alone(fits, monkeypatch, name):
     monkeypatch.setattr(precision, "has_bfloat16", lambda device: True)
-    state, seen = fit_watched(fits, name)
-    assert (torch.bfloat16 in seen.convolved) == (name in DESCENT)
+    assert name != "sgd" or torch.bfloat16 not in fit_watched(fits, name)[1].convolved
+    state, seen = fit_watched(mixed(fits), name)
+    assert (torch.bfloat16 in seen.convolved) == (name != "hmc")  # whose acceptance must be exact
     assert seen.rounded == (name in DESCENT + POSTERIORS)
     draws = state.draws(0)  # may build a network, which finds its width on a blank image
     with Operations() as predicting:
@@ -73,7 +78,7 @@ def test_bfloat16_reaches_plain_descent_alone_and_tf32_training_alone(fits, monk
 def test_a_network_trained_in_bfloat16_learns_the_same(fits, monkeypatch):
     exact = predict(fits.fitted("sgd"), fits.validation).probabilities
     monkeypatch.setattr(precision, "has_bfloat16", lambda device: True)
-    rounded = predict(replace(fits, _fitted={}).fitted("sgd"), fits.validation).probabilities
+    rounded = predict(mixed(fits).fitted("sgd"), fits.validation).probabilities
     assert 0 < abs(rounded - exact).max() < 0.05
 
 
@@ -96,7 +101,7 @@ def test_a_samplers_step_takes_as_many_kernels_for_a_deep_network_as_for_a_shall
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["regression", "multilabel"])
+@pytest.mark.parametrize("kind", ["regression", "multilabel", "segmentation"])
 def test_the_other_kinds_of_label_follow_cudas_rules(kind):
     names = [
         name

@@ -82,7 +82,7 @@ def test_what_cuda_allows_runs_and_lands_on_the_right_device(case):
     ("method", "module", "name", "mistaken"),
     [
         ("bbb", bbb, "normal_like", lambda like, source: torch.randn(like.shape, generator=source)),
-        ("sgd", averaging, "_checked", lambda draw, out, *_: torch.ones(3) * out),
+        ("sgd", averaging, "_evaluated", lambda d, x: [(next(d), torch.ones(3) * x.labels[:3])]),
         ("mcd", mcd, "_masked", lambda purpose, layer, _, out: out * torch.ones(out.shape[1:])),
     ],
 )
