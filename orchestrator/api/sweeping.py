@@ -1,5 +1,6 @@
 """`api.sweep`."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,10 @@ from uqsweep.orchestrator.api.sources import (
     plain,
     weights_source,
 )
+from uqsweep.orchestrator.cluster.placing import Where, placed
 from uqsweep.orchestrator.exits import explained_os_errors
 from uqsweep.orchestrator.starting import collector_paused
+from uqsweep.orchestrator.sweep.finished import repeated
 from uqsweep.orchestrator.terminal import silenced
 
 
@@ -53,9 +56,6 @@ def sweep(
     A Ray that is already connected is used and left running. A trial that fails raises nothing:
     see the run's `ok` and `results`.
     """
-    with collector_paused():
-        from uqsweep.orchestrator.cluster.launching import Where, launch  # it imports torch
-
     where = Where(_path(cluster), address, local)
     if (external := settings.get("external")) is not None:
         settings["external"] = listed_sources(external)
@@ -80,7 +80,15 @@ def sweep(
     )
     flags |= {"data": source} if source else {}
     with silenced(quiet):
-        return Run(*launch(flags, assignments, _path(config), _path(out), where, dry_run))
+        chosen = placed(flags, assignments, _path(config), _path(out), where)
+        # With torch imported, planning the sweep again is quick enough.
+        spares_torch = not (dry_run or chosen.remote or "torch" in sys.modules)
+        if spares_torch and repeated(chosen.out, chosen.settings):
+            return Run(chosen.out)
+        with collector_paused():
+            from uqsweep.orchestrator.cluster.launching import launch  # it imports torch
+
+        return Run(chosen.out, launch(chosen, dry_run))
 
 
 def _path(path: AnyPath | None) -> Path | None:

@@ -17,8 +17,9 @@ from uqsweep.orchestrator.planning.plan import Planner, Trial
 from uqsweep.orchestrator.planning.tasks import kind_of
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import RunIndex, TrialResult
+from uqsweep.orchestrator.sweep.data_identity import DATA, described_data
 
-_DATA, _RESIZING, _USUAL_RESIZING = "the data", "the resizing", "bicubic"
+_RESIZING, _USUAL_RESIZING = "the resizing", "bicubic"
 _EARLIER_PRECISION = "float32"  # of a run from before the setting
 
 
@@ -104,13 +105,13 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
     """What all results in one run folder must agree on, apart from the methods' settings."""
     settings = planner.settings
     facts = {
-        _DATA: _described(planner.dataset),
+        DATA: described_data(planner.dataset),
         "folds": settings.folds or "none",
         **({} if planner.dataset.features else {"image_size": settings.image_size}),
         _RESIZING: settings.resizing or _USUAL_RESIZING,
         "search": settings.search,
         "precision": settings.precision,
-        **{name: _described(dataset) for name, dataset in planner.inputs.externals.items()},
+        **{name: described_data(dataset) for name, dataset in planner.inputs.externals.items()},
     }
     for trial in trials:
         problem = trial.fit.problem
@@ -121,11 +122,6 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
         if problem.pretrained:
             facts[f"frozen_blocks of {problem.arch}"] = settings.frozen_blocks
     return facts
-
-
-def holds_data(index: RunIndex, test_set: str, dataset: Dataset) -> bool:
-    """Whether a run was planned with exactly these images, labels, groups and splits."""
-    return index.shared.get(_DATA if test_set == "test" else test_set) == _described(dataset)
 
 
 def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial], decoder: int) -> None:
@@ -205,11 +201,3 @@ def accumulated(earlier: Settings | None, planner: Planner, trials: list[Trial])
             ):
                 update["settings"][name][key] = list(dict.fromkeys([*before, *after]))
     return now.model_copy(update=update)
-
-
-def _described(dataset: Dataset) -> str:
-    images, classes = len(dataset.table), len(dataset.classes)
-    labels = f"in {classes} classes"
-    if dataset.kind != CLASSIFICATION:  # their names are not in the labels' texts, nor in the hash
-        labels = f"for {dataset.kind} ({', '.join(dataset.classes)})"
-    return f"{images:,} images {labels} with hash {dataset.fingerprint[:16]}"

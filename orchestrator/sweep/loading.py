@@ -18,7 +18,7 @@ from uqsweep.orchestrator.planning.folds import in_folds
 from uqsweep.orchestrator.planning.inputs import Inputs, external_names
 from uqsweep.orchestrator.planning.subgroups import subgroup_values
 from uqsweep.orchestrator.storage.run_folder import RunFolder, read_groups, read_split
-from uqsweep.orchestrator.sweep.accumulation import holds_data
+from uqsweep.orchestrator.sweep.data_identity import holds_data
 
 # A command that changes one of these asks for another reading, and not for the run's own.
 _READING = (

@@ -11,6 +11,7 @@ import torch
 from uqsweep.data.cache import require_whole
 from uqsweep.data.errors import InputError
 from uqsweep.methods.core.plugins import PluginFile, load_plugins
+from uqsweep.methods.core.registry import method_class
 from uqsweep.orchestrator.config.settings import Settings
 from uqsweep.orchestrator.config.validation import validated
 from uqsweep.orchestrator.planning.backbones import fetch_backbones
@@ -46,6 +47,7 @@ from uqsweep.orchestrator.sweep.accumulation import (
 from uqsweep.orchestrator.sweep.auditing import PendingAudit
 from uqsweep.orchestrator.sweep.collector import Collector
 from uqsweep.orchestrator.sweep.edited_plugins import Edits
+from uqsweep.orchestrator.sweep.finished import leave_receipt
 from uqsweep.orchestrator.sweep.forecast import Forecast
 from uqsweep.orchestrator.sweep.loading import load_inputs
 from uqsweep.orchestrator.sweep.monitor import Monitor
@@ -151,8 +153,11 @@ class Sweep:
                 pixels = Pixels(self.worker_config().pixels, scratch.store)
                 forecast.probe_here(WorkerRuntime(scratch.store, pixels, torch.device("cpu")))
 
-    def execute(self, address: str = "") -> bool:
-        """Run what is missing, on the Ray at `address` if given. True if no trial failed."""
+    def execute(self, address: str = "", request: str = "") -> bool:
+        """Run what is missing, on the Ray at `address` if given. True if no trial failed.
+
+        `request` is the command's `request_of`, by which a repeat of it is then recognised.
+        """
         with self.run.locked():
             earlier = self.run.settings() if self.run.index.finished else None
             earlier = earlier and Edits.of(self.run.index, self.trials).forgotten(earlier)
@@ -177,7 +182,21 @@ class Sweep:
                 completed = True
             finally:
                 tracker.close(wait=completed)
-        return all(self.run.index.trials[t.id.slug].status == "ok" for t in self.trials)
+            ok = all(self.run.index.trials[t.id.slug].status == "ok" for t in self.trials)
+            store, planner = self.store.local_path, self.planner
+            if ok and request and store and tracker.has_sent_all and self._is_built_in():
+                leave_receipt(self.run, request, planner.settings, planner.inputs, store)
+        return ok
+
+    def _is_built_in(self) -> bool:
+        """Whether it used none of the user's code or weights, which a receipt does not cover."""
+        settings = self.planner.settings
+        modules = (method_class(name).__module__ for name in settings.methods)
+        return all(module.startswith("uqsweep.") for module in modules) and not (
+            settings.plugins
+            or settings.checkpoint
+            or any(trial.fit.problem.arch_version for trial in self.trials)
+        )
 
     def worker_config(self) -> WorkerConfig:
         """What its workers need to set themselves up."""

@@ -54,6 +54,11 @@ class Tracker:
         self._summary = Heading(self._sweep, "summary", "summary", {})
         self._next_progress = 0.0
 
+    @property
+    def has_sent_all(self) -> bool:
+        """Whether no message is waiting, as after a `close` that went well."""
+        return not len(self._outbox)
+
     def follow(self, trials: list[Trial], unsettled: Container[str]) -> None:
         """Start tracking these trials, and send the finished results that W&B lacks.
 
