@@ -41,7 +41,10 @@ app = typer.Typer(
 )
 
 
-_WITHOUT_A_FLAG = ("frozen_blocks", "checkpoint_prefix", "precision", "hang_seconds")
+_WITHOUT_A_FLAG = (
+    *("frozen_blocks", "checkpoint_prefix", "precision", "hang_seconds"),
+    *("search_budget", "share_search", "shift_seeds", "keep_seeds"),
+)
 _SET_HELP = " ".join(
     [
         "A setting. `orchestrate methods NAME` explains those like sgd.epochs=30.",

@@ -22,6 +22,8 @@ DESCRIPTIONS = {
     "store": "The folder or URL where fits are kept. Default: RUN/store.",
     "external": "Test sets from elsewhere, in any form that `data` takes.",
     "shift": "Also score test images under noise, blur, low contrast and JPEG compression.",
+    "shift_seeds": "How many of the first seeds `shift` applies to; 0 is all.",
+    "keep_seeds": "How many of the first seeds keep their weights, for export; 0 is all.",
     "image_column": "A manifest's column of images. Default: found by its name.",
     "label_column": "The labels: `COLUMN`, `COLUMN=VALUE`, `COLUMN=*`, `A,B,C` or `folder2`.",
     "mask_column": "A manifest's column of masks, or `A,B` for several readers. Default: found.",
@@ -34,6 +36,8 @@ DESCRIPTIONS = {
     "subgroups": "A manifest's columns, such as sex or site, that the report gives figures by.",
     "skip_unreadable": "Go on without unreadable, missing and unlabelled images.",
     "search": "Points that a hyperparameter search tries for each method; 0 is no search.",
+    "search_budget": "The share of a network's epochs and draws that a search's point gets.",
+    "share_search": "Multiclass takes binary's searches, and all seeds one Laplace prior.",
     "precision": "`mixed` trains networks in bfloat16 where the hardware has it, and `float32` "
     "never does. Predictions are always float32. Default: the run's own, else mixed.",
     "hang_seconds": "Seconds without progress after which a job counts as hung, and is ended.",

@@ -38,7 +38,23 @@ PRESETS: dict[str, dict[str, Any]] = {
         "image_size": 224,
         "seeds": 5,
         "search": 8,
+        "search_budget": 0.3,
+        "share_search": True,
         "shift": True,
-        "settings": {name: {"epochs": 30} for name in _TRAINERS},
+        "shift_seeds": 1,
+        "keep_seeds": 1,
+        # The methods' own defaults suit 2,400 training images. An epoch on the study's has over
+        # five times the steps, so those that start from sgd's network take half the epochs.
+        "defaults": {
+            **{name: {"burn_in": 2, "cycle": 1} for name in ("sgld", "psgld", "sghmc")},
+            "swag": {"samples": 10},
+            "bbb": {"epochs": 10, "samples": 10},
+            "livi": {"epochs": 8, "samples": 10},
+            **{name: {"samples": 10} for name in ("kfl", "dl", "ll", "sl")},
+        },
     },
 }
+# The settings that save work, at the values that save none. Runs before 0.5.0 had these.
+NO_SAVINGS = {"search_budget": 1.0, "share_search": False, "shift_seeds": 0, "keep_seeds": 0}
+# What `study` fixed before 0.5.0.
+FORMER_STUDY = {name: {"epochs": 30} for name in _TRAINERS}

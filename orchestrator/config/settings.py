@@ -18,7 +18,7 @@ from uqsweep.orchestrator.config.own_inputs import (
     feature_settings,
     normalisation_text,
 )
-from uqsweep.orchestrator.config.presets import PRESETS
+from uqsweep.orchestrator.config.presets import NO_SAVINGS, PRESETS
 
 CLASS_TASKS = ("multiclass", "binary", "ood")
 # Each further kind of label has one task, of its name.
@@ -80,6 +80,8 @@ class Settings(BaseModel):
     store: str = ""
     external: list[str] = []
     shift: bool = False
+    shift_seeds: int = Field(0, ge=0)
+    keep_seeds: int = Field(0, ge=0)
     image_column: str = ""
     label_column: str = ""
     mask_column: Annotated[str, BeforeValidator(as_text)] = ""
@@ -92,6 +94,8 @@ class Settings(BaseModel):
     subgroups: Names = []
     skip_unreadable: bool = False
     search: int = Field(0, ge=0, le=1000)
+    search_budget: float = Field(1.0, gt=0, le=1)
+    share_search: bool = False
     precision: Literal["", "mixed", "float32"] = ""
     hang_seconds: float = Field(600, ge=1)
     # Methods' settings. Where two sections give one setting, the upper one wins.
@@ -242,6 +246,8 @@ def _read_config(file: Path) -> dict[str, Any]:
         given = from_format_1(given)
     if {"defaults", "tuned"} <= set(given) and "hang_seconds" not in config:
         given = _from_format_2(given)
+    if {"defaults", "tuned"} <= set(given):  # a run's own, which may be from before these
+        given = NO_SAVINGS | given
     if {"defaults", "tuned"} <= set(given) and "precision" not in config:  # before format 4
         given["precision"] = "float32"
     return _with_absolute_paths(given, file.parent)

@@ -104,6 +104,12 @@ def _copy_fit(store_with: StoreWith, target: Store, key: str, with_training_data
         return
     source = store_with(key)
     record = source.record(key)
+    if record.dropped:
+        raise InputError(
+            f"This seed's {record.method} weights were not kept, to save disk. Export the first "
+            "seed, or repeat the sweep with --set keep_seeds=N, where N is above this seed's "
+            "number. That trains what is missing again."
+        )
     if record.embeds_training_data and not with_training_data:
         raise InputError(
             f"A {record.method} model holds features of the training images. Pass "

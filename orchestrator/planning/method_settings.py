@@ -18,6 +18,7 @@ Overrides = Mapping[str, Any]
 SEARCHED, IMPLIED = "searched", "implied by another setting"
 # Joins a setting to an architecture that has its own default for it, in a recipe's keys.
 ON = " on "
+PRIOR = "prior_precision"  # at 0, the method tunes it as it fits
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,13 @@ class SettingSources:
                 ranges[key] = SearchRange(low, high, log)
         return ranges
 
+    def shares_prior(self, name: str, arch: str) -> bool:
+        """Whether the prior that the method tunes on the first seed serves all seeds."""
+        asked = self.settings.search and self.settings.share_search
+        if not asked or PRIOR in self._fixed(name):
+            return False
+        return getattr(self.method(name, arch, {}), PRIOR, None) == 0
+
     def recipe(self, task: Task, fit: FitJob, overrides: Overrides) -> Iterator[tuple[str, Any]]:
         """The settings of one fit that all of a run's trials must agree on."""
         name, arch, fixed = fit.method, fit.problem.arch, self._fixed(fit.method)
@@ -70,6 +78,8 @@ class SettingSources:
         varying = dict.fromkeys(implied - fixed.keys(), IMPLIED)
         searched = self.search_ranges(name, arch) if self.settings.search else {}
         varying |= dict.fromkeys([*self.tuned(task, arch, name), *searched], SEARCHED)
+        if PRIOR in fit.settings and self.shares_prior(name, arch):
+            varying[PRIOR] = SEARCHED
         yield f"the version of {name}", fit.version
         for key, value in fit.settings.items():
             if f"{name}.{key}" not in overrides:

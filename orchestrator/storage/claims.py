@@ -66,7 +66,7 @@ def claim(
 def _claim_in_store(
     run: RunFolder, store: Store, trials: list["Trial"], shared: list[str], searching: bool
 ) -> None:
-    own = Claim(run_id=run.index.id, path=str(run.path.resolve()), searching=searching)
+    own = _empty_claim(run, searching)
     earlier = {
         name: found
         for name, found in claims(store, f"{own.run_id}-").items()
@@ -94,6 +94,35 @@ def _claim_in_store(
     except OSError as error:  # someone else's store can still be read
         if error.errno not in (errno.EACCES, errno.EROFS):
             raise
+
+
+def unshared(run: RunFolder, store: Store, keys: set[str]) -> set[str]:
+    """Those of these jobs that have finished, and that no other run has claimed."""
+    others = [found for name, found in claims(store).items() if name != _empty_claim(run).name]
+    if None in others:  # it is damaged, so what it needs is unknown
+        return set()
+    return (keys & store.finished()).difference(*(other.keys for other in others if other))
+
+
+def still_needed(run: RunFolder, store: Store) -> set[str] | None:
+    """The jobs of this run's trials that have work left. None if its claim cannot be read."""
+    if (own := store.read_json(_empty_claim(run).name, Claim)) is None:
+        return None
+    finished, remade = store.finished(), store.ever_set_aside()
+
+    def is_done(jobs: list[str]) -> bool:
+        """Finished, and not from an earlier making of a fit."""
+        if not finished.issuperset(jobs):
+            return False
+        return remade.isdisjoint(jobs) or all(
+            store.is_current(key, remade.intersection(store.record(key).built_on)) for key in jobs
+        )
+
+    return {key for jobs in own.jobs.values() if not is_done(jobs) for key in jobs}
+
+
+def _empty_claim(run: RunFolder, searching: bool = False) -> Claim:
+    return Claim(run_id=run.index.id, path=str(run.path.resolve()), searching=searching)
 
 
 def claims(store: Store, prefix: str = "") -> dict[str, Claim | None]:

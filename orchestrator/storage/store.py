@@ -57,6 +57,7 @@ class Record(BaseModel):
     notes: list[str] = []
     embeds_training_data: bool = False
     curve: Curve = []
+    dropped: bool = False  # its weights were deleted, once it had made its predictions
     # Set by a prediction: the number of draws and a sampler's diagnostics.
     figures: dict[str, float] = {}
 
@@ -269,6 +270,27 @@ class Store:
                 shutil.rmtree(folder.rename(folder.with_name(f".{uuid.uuid4().hex}")))
         else:
             self.remove(f"records/{key}/record.json")
+
+    def drop_weights(self, key: str) -> None:
+        """Delete a finished fit's files, but for its JSON values. It still counts as finished."""
+        record = self.record(key)
+        kept = {part: file for part, file in record.files.items() if file.endswith(".json")}
+        # A run of a release whose records have no id may use the fit without having said so.
+        if record.id and kept != record.files:
+            self.write(f"dropped/{key}", b"")
+            lighter = record.model_copy(update={"files": kept, "dropped": True})
+            self.write_json(f"records/{key}/record.json", lighter)
+            self._records.pop(key)
+            self.discard_leftovers(key, kept=set(kept.values()))
+
+    def without_weights(self) -> set[str]:
+        """The keys of the fits that `drop_weights` emptied, and that have not been made again."""
+        found = set()
+        for key in self.names_in("dropped"):
+            with suppress(Damaged):
+                if self.record(key).dropped:
+                    found.add(key)
+        return found
 
     def is_whole(self, name: str) -> bool:
         """Whether a file is there and matches its checksum. It reads all of the file."""

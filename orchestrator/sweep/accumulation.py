@@ -9,6 +9,7 @@ from uqsweep.data.kinds import CLASSIFICATION
 from uqsweep.methods.core.registry import method_classes
 from uqsweep.methods.core.settings import earlier_values
 from uqsweep.orchestrator.config.own_inputs import CHECKPOINT_SETTINGS
+from uqsweep.orchestrator.config.presets import FORMER_STUDY, NO_SAVINGS, PRESETS
 from uqsweep.orchestrator.config.settings import MethodSettings, Settings, merge
 from uqsweep.orchestrator.planning.arch_defaults import own_defaults
 from uqsweep.orchestrator.planning.backbones import Pretrained
@@ -20,6 +21,7 @@ from uqsweep.orchestrator.storage.run_index import RunIndex, TrialResult
 from uqsweep.orchestrator.sweep.data_identity import DATA, described_data
 
 _RESIZING, _USUAL_RESIZING = "the resizing", "bicubic"
+_WAY_OF_SEARCHING = ("search_budget", "share_search")
 _EARLIER_PRECISION = "float32"  # of a run from before the setting
 
 
@@ -29,6 +31,8 @@ def continued(settings: Settings, earlier: Settings | None, run: RunFolder) -> S
     settings = settings.model_copy(update={"precision": settings.precision or began_with})
     if earlier is None:
         return settings
+    if earlier.preset == settings.preset or run.index.finished:
+        settings = _with_own_preset(settings, earlier)
     # A run with no results yet searches again, since the command may have changed. If it has
     # not, the search replays its points from the store.
     tuned = earlier.tuned if settings.search and run.index.finished else {}
@@ -45,6 +49,30 @@ def continued(settings: Settings, earlier: Settings | None, run: RunFolder) -> S
         "tuned": merge(tuned, settings.tuned),
         "defaults": merge(_began_with(earlier, run.index), settings.defaults),
     }
+    return settings.model_copy(update=update)
+
+
+def _with_own_preset(settings: Settings, earlier: Settings) -> Settings:
+    """The run's own values in place of its preset's, which a later release may have changed."""
+    preset = PRESETS[settings.preset]
+    update = {
+        key: getattr(earlier, key)
+        for key in NO_SAVINGS
+        if key not in settings.model_fields_set or getattr(settings, key) == preset.get(key)
+    }
+    if (offered := preset.get("defaults")) is not None:
+        given = {
+            name: {k: v for k, v in values.items() if offered.get(name, {}).get(k) != v}
+            for name, values in settings.defaults.items()
+        }
+        own = {name: earlier.defaults[name] for name in offered if name in earlier.defaults}
+        fixed = {
+            name: values
+            for name, values in FORMER_STUDY.items()
+            if values.items() <= earlier.settings.get(name, {}).items()
+        }
+        update["defaults"] = merge(own, {name: values for name, values in given.items() if values})
+        update["settings"] = merge(fixed, settings.settings)
     return settings.model_copy(update=update)
 
 
@@ -110,6 +138,7 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
         **({} if planner.dataset.features else {"image_size": settings.image_size}),
         _RESIZING: settings.resizing or _USUAL_RESIZING,
         "search": settings.search,
+        **{key: getattr(settings, key) for key in _WAY_OF_SEARCHING if settings.search},
         "precision": settings.precision,
         **{name: described_data(dataset) for name, dataset in planner.inputs.externals.items()},
     }
@@ -128,6 +157,7 @@ def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial], decoder: 
     """Update the index for these trials, unless they contradict results that it holds."""
     finished = index.finished
     usual = {_RESIZING: _USUAL_RESIZING, "precision": _EARLIER_PRECISION}
+    usual |= {key: NO_SAVINGS[key] for key in _WAY_OF_SEARCHING}
     held = usual | index.shared if finished else {}
     for name, values in _added_since(index).items():
         held |= {f"{name}.{key}": value for key, value in values.items()}

@@ -1,7 +1,7 @@
 """One sweep, from settings to a finished run folder."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from uqsweep.data.cache import require_whole
+from uqsweep.data.decoding.corruptions import CORRUPTIONS
 from uqsweep.data.errors import InputError
 from uqsweep.methods.core.plugins import PluginFile, load_plugins
 from uqsweep.methods.core.registry import method_class
@@ -24,13 +25,13 @@ from uqsweep.orchestrator.planning.tasks import Task, resolve_tasks
 from uqsweep.orchestrator.report.writing import import_pages, rescore, write_report_if_stale
 from uqsweep.orchestrator.scheduling.resources import (
     Capacity,
-    disk_needed,
     require_disk,
     size_text,
     this_machine,
 )
 from uqsweep.orchestrator.scheduling.session import Session, ray_session
 from uqsweep.orchestrator.scoring.targets import target_for
+from uqsweep.orchestrator.search.priors import pending_priors
 from uqsweep.orchestrator.search.space import pending_searches
 from uqsweep.orchestrator.starting import collector_paused, in_background
 from uqsweep.orchestrator.storage.claims import claim
@@ -53,6 +54,7 @@ from uqsweep.orchestrator.sweep.loading import load_inputs
 from uqsweep.orchestrator.sweep.monitor import Monitor
 from uqsweep.orchestrator.sweep.progress import Display
 from uqsweep.orchestrator.sweep.repair import set_aside_changed, set_aside_outdated, with_repairs
+from uqsweep.orchestrator.sweep.retention import Retention
 from uqsweep.orchestrator.sweep.searching import Searcher
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker import Tracker
@@ -61,7 +63,7 @@ from uqsweep.orchestrator.worker.execution import WorkerRuntime
 from uqsweep.orchestrator.worker.pixels import Pixels
 from uqsweep.orchestrator.worker.setup import WorkerConfig
 
-_Runner = Callable[[Mapping[str, Job], Collector], None]
+_Runner = Callable[[Mapping[str, Job], Collector, Iterable[Mapping[str, Job]]], None]
 
 
 @dataclass
@@ -109,10 +111,10 @@ class Sweep:
         tasks = resolve_tasks(inputs.dataset.classes, settings.tasks, settings.binary, pair, kind)
         tasks = [replace(task, fold=fold) for fold in inputs.dataset.folds for task in tasks]
         planner = Planner(settings, inputs, backbones)
-        trials = planner.trials(tasks)
+        trials = _trials(planner, tasks)
         if (tuned := Edits.of(run.index, trials).forgotten(settings).tuned) != settings.tuned:
             planner = planner.with_settings(tuned=tuned)
-            trials = planner.trials(tasks)
+            trials = _trials(planner, tasks)
         return cls(planner, tasks, trials, plugins, run, store)
 
     @collector_paused()
@@ -123,7 +125,7 @@ class Sweep:
             admit(self.run.index, facts, self.trials, self.planner.dataset.decoder)
         collector = Collector(self.run, self.store, self.trials)
         remaining = collector.remaining_jobs()
-        disk, settings = disk_needed(remaining.values()), self.planner.settings
+        disk, settings = self._retention().peak_disk(remaining), self.planner.settings
         folds = len(self.planner.dataset.fold_names)
         names = ", ".join(dict.fromkeys(map(str, self.tasks)))
         say(f"Tasks: {names}" + f", in {folds} folds" * bool(folds))
@@ -239,7 +241,9 @@ class Sweep:
     def _work(
         self, address: str, audit: PendingAudit, forecast: Forecast, tracker: Tracker
     ) -> None:
-        searching = bool(pending_searches(self.planner, self.tasks))
+        searching = any(
+            find(self.planner, self.tasks) for find in (pending_searches, pending_priors)
+        )
         collector = self._collector(searching)
         self.stage_weights()
         # Until the searches end, the trials' keys are those of untuned settings.
@@ -263,23 +267,37 @@ class Sweep:
                 collector = self._collector(searching=False)
             collector.collect_stored()
             tracker.follow(self.trials, collector.open)
-            runner(collector.remaining_jobs(), collector)
+            runner(collector.remaining_jobs(), collector, self._turns(collector))
 
     def _collector(self, searching: bool) -> Collector:
         """Claim what the trials need, and give up what came from damaged work."""
         claim(self.run, self.store, self.planner, self.trials, searching)
-        set_aside_outdated(self.run, self.store, self.trials)
-        return Collector(self.run, self.store, self.trials)
+        retention = self._retention()
+        while True:  # a fit that is made again can need other fits whose weights are gone
+            set_aside_outdated(self.run, self.store, self.trials)
+            collector = Collector(self.run, self.store, self.trials)
+            if not retention.restore_weights(self.store, collector.remaining_jobs()):
+                retention.drop_weights(self.run, self.store)
+                return collector
+
+    def _retention(self) -> Retention:
+        return Retention(self.trials, self.planner.settings.keep_seeds)
+
+    def _turns(self, collector: Collector) -> Iterator[Mapping[str, Job]]:
+        retention = self._retention()
+        for turn in retention.turns:
+            yield {key: job for key, job in collector.remaining_jobs().items() if key in turn}
+            retention.drop_weights(self.run, self.store)
 
     def _search(
         self, runner: _Runner, session: Session, tracker: Tracker, display: Display
     ) -> None:
         def fit_parents(jobs: Mapping[str, Job]) -> None:
-            runner(jobs, Collector(self.run, self.store, []))
+            runner(jobs, Collector(self.run, self.store, []), [jobs])
 
         searcher = Searcher(self.planner, self.run, self.store, tracker, display)
         self.planner = searcher.search_all(self.tasks, fit_parents, session.run_searches)
-        self.trials = self.planner.trials(self.tasks)
+        self.trials = _trials(self.planner, self.tasks)
 
     def _run(
         self,
@@ -289,9 +307,18 @@ class Sweep:
         display: Display,
         jobs: Mapping[str, Job],
         collector: Collector,
+        turns: Iterable[Mapping[str, Job]],
     ) -> None:
         monitor = Monitor(jobs, self.run, self.store, collector, tracker, display, forecast)
-        try:
-            session.run_jobs(jobs, monitor)
-        finally:
-            monitor.collect()
+        for turn in turns:
+            try:
+                session.run_jobs(turn, monitor)
+            finally:
+                monitor.collect()
+
+
+def _trials(planner: Planner, tasks: list[Task]) -> list[Trial]:
+    """The planner's trials, with corrupted images for the first `shift_seeds` seeds only."""
+    seeds = planner.settings.shift_seeds or planner.settings.seeds
+    trials = planner.trials(tasks)
+    return [t for t in trials if t.id.seed < seeds or t.id.test_set not in CORRUPTIONS]

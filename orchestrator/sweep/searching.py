@@ -1,7 +1,9 @@
 """Run a sweep's searches, parents first, and record what they chose."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import pandas as pd
 import yaml
@@ -11,16 +13,19 @@ from uqsweep.orchestrator.planning.jobs import Job, with_ancestors
 from uqsweep.orchestrator.planning.plan import Planner
 from uqsweep.orchestrator.planning.tasks import Task
 from uqsweep.orchestrator.search.points import discard_fits, scored_points
-from uqsweep.orchestrator.search.space import Search, next_stage, pending_searches
+from uqsweep.orchestrator.search.priors import pending_priors, tuned_prior
+from uqsweep.orchestrator.search.space import Search, next_stage, pending_searches, tasks_served
+from uqsweep.orchestrator.storage.claims import unshared
 from uqsweep.orchestrator.storage.files import csv_text
 from uqsweep.orchestrator.storage.run_folder import RunFolder
-from uqsweep.orchestrator.storage.run_index import SearchResult
+from uqsweep.orchestrator.storage.run_index import SearchId, SearchResult
 from uqsweep.orchestrator.storage.status import STATUS_FILE, Status
 from uqsweep.orchestrator.storage.store import Store
 from uqsweep.orchestrator.sweep.progress import Display
 from uqsweep.orchestrator.terminal import say
 from uqsweep.orchestrator.tracker import Tracker
 
+Fit = Callable[[Mapping[str, Job]], None]
 Tune = Callable[[list[Search], Callable[[Search], None], Callable[[list[Search]], None]], None]
 
 
@@ -34,9 +39,7 @@ class Searcher:
     tracker: Tracker
     display: Display
 
-    def search_all(
-        self, tasks: list[Task], fit: Callable[[Mapping[str, Job]], None], tune: Tune
-    ) -> Planner:
+    def search_all(self, tasks: list[Task], fit: Fit, tune: Tune) -> Planner:
         """Returns a planner that uses the chosen settings."""
         pending = pending_searches(self.planner, tasks)
         total = len(pending)
@@ -56,35 +59,49 @@ class Searcher:
             self.run.write(STATUS_FILE, status.model_dump_json())
 
         while stage := next_stage(self.planner, pending):
-            parents = with_ancestors(*(p for search in stage for p in search.needs))
-            done = self.store.finished()
-            fit({key: job for key, job in parents.items() if key not in done})
+            self._fit_missing((p for search in stage for p in search.needs), fit)
             done = self.store.finished()
             # Skip a search whose parent failed. Its trials will report that failure.
             tune(
                 [s for s in stage if all(p.key in done for p in s.needs)],
-                self._choose,
+                partial(self._choose, tasks),
                 tick,
             )
             for search in stage:
                 del pending[search.id]
+        if priors := pending_priors(self.planner, tasks):
+            self._fit_missing(priors.values(), fit)
+            for name, job in priors.items():
+                self._adopt(name, tuned_prior(job, self.store), [name.task])
+            for key in unshared(self.run, self.store, {job.key for job in priors.values()}):
+                self.store.drop_weights(key)
         return self.planner
+
+    def _fit_missing(self, jobs: Iterable[Job], fit: Fit) -> None:
+        done = self.store.finished()
+        fit({key: job for key, job in with_ancestors(*jobs).items() if key not in done})
 
     def _described(self, search: Search) -> str:
         points = scored_points(search, self.store)
         self.tracker.searching(search.id, points)
         return f"search for {search.id}, point {max(1, len(points))} of {search.trials}"
 
-    def _choose(self, search: Search) -> None:
+    def _choose(self, tasks: list[Task], search: Search) -> None:
         points = scored_points(search, self.store)
         discard_fits(search, self.store)
         scored = [point for point in points if point.nll is not None]
         best = min(scored, key=lambda point: point.nll or 0.0, default=points[0])
         result = SearchResult(id=search.id, chosen=best.settings, points=points)
         self.run.index.searches[str(search.id)] = result
-        say(f"Chose {', '.join(f'{k}={v:.3g}' for k, v in best.settings.items())} for {search.id}")
+        self._adopt(search.id, best.settings, tasks_served(self.planner, tasks, search.id))
+        self.run.write("searches.csv", csv_text(self._table()))
+        self.tracker.searched(result)
 
-        chosen = {search.id.task: {search.id.arch: {search.id.method: best.settings}}}
+    def _adopt(self, search: SearchId, values: dict[str, Any], tasks: list[str]) -> None:
+        """Use these values from now on, in these tasks, and save them in the run folder."""
+        listed = ", ".join(f"{key}={value:.3g}" for key, value in values.items())
+        say(f"Chose {listed} for {', and for '.join([str(search), *tasks[1:]])}")
+        chosen = {task: {search.arch: {search.method: values}} for task in tasks}
         settings = self.planner.settings
         self.planner = self.planner.with_settings(tuned=merge(settings.tuned, chosen))
         saved = self.run.settings() or settings
@@ -92,8 +109,6 @@ class Searcher:
         self.run.save()
         self.run.write_settings(saved)
         self.run.write("chosen.yaml", yaml.safe_dump({"tuned": saved.tuned, "search": 0}))
-        self.run.write("searches.csv", csv_text(self._table()))
-        self.tracker.searched(result)
 
     def _table(self) -> pd.DataFrame:
         return pd.DataFrame(
