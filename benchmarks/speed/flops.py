@@ -94,9 +94,10 @@ class Prices:
 
     def search(self, search: Described, pruned: float) -> float:
         """A search in which this share of the points after the first stop as early as they may."""
-        fit, stop = search["fit"], search["earliest_stop"]
+        fit, stop = search["fit"], search.get("earliest_stop")
         stopped = pruned * (search["points"] - 1) if stop else 0
-        whole = (search["points"] - stopped) * (self.job(fit) + self.job(search["prediction"]))
+        point = sum(self.job(search[part]) for part in ("fit", "prediction") if part in search)
+        whole = (search["points"] - stopped) * point
         return whole + (stopped * self.epochs(fit, stop) if stopped else 0)
 
     def epochs(self, fit: Described, count: int) -> float:

@@ -39,6 +39,8 @@ _FROM_SCRATCH = (
     *("sgd.epochs=15", "mcd.samples=16", "de.members=3", "swag.epochs=5", "swag.samples=16"),
     *("sghmc.cycle=1", "sghmc.burn_in=5", "sghmc.samples=10"),
 )
+# The peer has no way to limit sghmc's step, so both sides take one that is stable without it.
+_FROZEN = ("sghmc.step_limit=0", "sghmc.lr=0.02")
 _REHEARSAL = ("seeds=2", "sgd.epochs=4", "de.members=2", "sghmc.samples=3", "swag.samples=4")
 
 
@@ -49,7 +51,7 @@ def from_scratch(data: Path) -> Measurement:
 
 def frozen(data: Path) -> Measurement:
     """The same for five seeds of `transfer`, at its own settings, with the features cached."""
-    return _compared(data, "peer_frozen", "transfer")
+    return _compared(data, "peer_frozen", "transfer", *_FROZEN)
 
 
 def _compared(data: Path, name: str, preset: str, *assignments: str) -> Measurement:

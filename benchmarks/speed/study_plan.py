@@ -13,11 +13,16 @@ from uqsweep.orchestrator.search.space import next_stage, pending_searches
 try:
     from uqsweep.orchestrator.config.settings import resolve_settings
     from uqsweep.orchestrator.planning.jobs import PredictJob, with_ancestors
+    from uqsweep.orchestrator.search.priors import pending_priors
     from uqsweep.orchestrator.sweep.run import Sweep
 except ImportError:  # where 0.2.0 has them
     from uqsweep.orchestrator.jobs import PredictJob, with_ancestors
     from uqsweep.orchestrator.settings import resolve_settings
     from uqsweep.orchestrator.sweep import Sweep
+
+    def pending_priors(planner: Any, tasks: Any) -> dict[Any, Any]:
+        """None: each seed tunes its own."""
+        return {}
 
 
 def described(job: Any) -> dict[str, Any]:
@@ -40,7 +45,17 @@ def described(job: Any) -> dict[str, Any]:
 
 def planned_work(sweep: Any) -> dict[str, Any]:
     """A sweep's distinct jobs, and for each search the fit and the prediction of one point."""
-    jobs, searches = {}, []
+    priors = pending_priors(sweep.planner, sweep.tasks)
+    searches = [{"fit": described(fit), "points": 1} for fit in priors.values()]
+    # Any value stands for those that these fits will choose.
+    tuned: dict[str, Any] = {}
+    for task, arch, method in priors:
+        tuned.setdefault(task, {}).setdefault(arch, {})[method] = {"prior_precision": 1.0}
+    if tuned:
+        sweep = Sweep.plan(
+            sweep.planner.settings.model_copy(update={"tuned": tuned}), sweep.run.path
+        )
+    jobs = {}
     for trial in sweep.trials:
         own = with_ancestors(*trial.predictions, *getattr(trial, "novelty", ()))
         for key in own.keys() - jobs.keys():
