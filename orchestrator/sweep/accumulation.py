@@ -156,7 +156,7 @@ def shared_facts(planner: Planner, trials: list[Trial]) -> dict[str, Any]:
 def admit(index: RunIndex, facts: dict[str, Any], trials: list[Trial], decoder: int) -> None:
     """Update the index for these trials, unless they contradict results that it holds."""
     finished = index.finished
-    usual = {_RESIZING: _USUAL_RESIZING, "precision": _EARLIER_PRECISION}
+    usual: dict[str, Any] = {_RESIZING: _USUAL_RESIZING, "precision": _EARLIER_PRECISION}
     usual |= {key: NO_SAVINGS[key] for key in _WAY_OF_SEARCHING}
     held = usual | index.shared if finished else {}
     for name, values in _added_since(index).items():
