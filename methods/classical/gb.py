@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from uqsweep.methods.classical.base import Learner
@@ -29,6 +29,9 @@ class GradientBoosting(Learner):
     )
     depth: PositiveInt = searchable(
         5, "Greatest depth of a tree, in levels of splits.", linear=(2, 8)
+    )
+    bins: Annotated[int, Field(ge=2)] = setting(
+        64, "Number of quantiles of each feature at which a split is tried.", earlier=256
     )
 
     def fit_classifier(self, context: Context, features: np.ndarray, labels: np.ndarray) -> Parts:
@@ -59,6 +62,7 @@ class GradientBoosting(Learner):
         settings = loss | {
             "eta": self.lr,
             "max_depth": self.depth,
+            "max_bin": self.bins,
             "subsample": 0.8,
             "colsample_bytree": 0.8,
             "seed": seed % 2**31,

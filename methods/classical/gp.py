@@ -1,5 +1,6 @@
 """A sparse variational Gaussian process (Hensman et al. 2015), on GPyTorch."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
+from torch.distributions import Normal
 
 from uqsweep.data.kinds import MULTILABEL, REGRESSION
 from uqsweep.methods.classical.base import Learner
@@ -54,7 +56,7 @@ class GaussianProcess(Learner):
         """Estimate the likelihood's expectation from 8 draws of the logits."""
 
         def expected_nll(model: Any, latent: Any, labels: Tensor) -> Tensor:
-            logits = torch.distributions.Normal(latent.mean, latent.stddev).rsample((8,))
+            logits = latent.rsample((8,))
             if labels.ndim == 1:  # the cross-entropy takes draws × classes × images as they are
                 return context.nll(logits, labels.expand(8, -1))
             return context.nll(logits.mT.flatten(0, 1), labels.repeat(8, 1))
@@ -65,7 +67,8 @@ class GaussianProcess(Learner):
         """Learn the noise too. The Gaussian likelihood's expectation is exact."""
 
         def expected_nll(model: Any, latent: Any, values: Tensor) -> Tensor:
-            return -model.likelihood.expected_log_prob(values, latent).mean()
+            noise, squares = model.likelihood.noise, (values - latent.mean) ** 2 + latent.variance
+            return (squares / noise + (2 * math.pi * noise).log()).mean() / 2
 
         return self._trained(
             context, torch.tensor(features), torch.tensor(values), expected_nll, noisy=True
@@ -89,8 +92,8 @@ class GaussianProcess(Learner):
             losses = []
             for _ in range(_STEPS_AN_EPOCH):
                 batch = torch.randperm(len(features))[:_BATCH]
-                loss = nll(model, model(features[batch]), labels[batch])
-                loss = loss + model.variational_strategy.kl_divergence().sum() / len(features)
+                latent, divergence = marginals_and_kl(model, features[batch])
+                loss = nll(model, latent, labels[batch]) + divergence / len(features)
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
@@ -130,6 +133,29 @@ class GaussianProcess(Learner):
     def effort(self) -> float:
         """An epoch on features counts as a fifth of a network's epoch."""
         return self.epochs / 5
+
+
+def marginals_and_kl(model: Any, features: Tensor) -> tuple[Normal, Tensor]:
+    """Each latent function's posterior at these images, and the KL divergence from the prior.
+
+    It is what calling the model gives, in half the time: the inducing values are whitened, so
+    both take a few dense products, and none of GPyTorch's lazy operators.
+    """
+    strategy, kernel = model.variational_strategy, model.kernel
+    posterior, count = strategy._variational_distribution, len(strategy.inducing_points)
+    mean, root = posterior.variational_mean, posterior.chol_variational_covar.tril()
+    points = torch.cat([strategy.inducing_points, features]) / kernel.base_kernel.lengthscale
+    lengths = points.square().sum(1) / 2
+    exponents = points[:count] @ points.T - lengths[:count, None] - lengths
+    own, across = (kernel.outputscale * exponents.exp()).tensor_split([count], 1)
+    jittered = own + strategy.jitter_val * torch.eye(count, dtype=own.dtype)
+    weights = torch.linalg.solve_triangular(torch.linalg.cholesky(jittered), across, upper=False)
+    unexplained = kernel.outputscale + strategy.jitter_val - weights.square().sum(0)
+    spread = (root.mT.flatten(0, 1) @ weights).square().unflatten(0, (-1, count)).sum(1)
+    log_determinant = root.diagonal(dim1=1, dim2=2).square().log().sum()
+    divergence = (root.square().sum() + mean.square().sum() - mean.numel() - log_determinant) / 2
+    deviation = (unexplained + spread).clamp(min=1e-10).sqrt()
+    return Normal(mean @ weights, deviation, validate_args=False), divergence
 
 
 def _scattered(features: Tensor, labels: Tensor, count: int) -> Tensor:

@@ -88,7 +88,8 @@ def test_awkward_files_keep_their_own_masks_and_are_referred(data, model, tmp_pa
     (new.parent / "torn.png").write_bytes(b"torn")
     assert "is a folder" in orchestrate("predict", model, new, "--out", tmp_path / "p.csv").output
     assert "inside the input" in orchestrate("predict", model, new, "--out", new / "p").output
-    assert orchestrate("predict", model, new.parent, "--out", out := tmp_path / "p").code == 0
+    out = tmp_path / "p"
+    assert orchestrate("predict", model, new.parent, "--out", out).code == 0
     rows = pd.read_csv(out / "predictions.csv").sort_values("image", ignore_index=True)
     assert [pixels(out / name).shape for name in rows["mask"][:2]] == [(70, 333), (9, 9)]
     assert [reason[:5] for reason in rows["reason"][1:]] == ["blank", "unrea"]
