@@ -62,6 +62,9 @@ bench-statistics: setup
 bench-referral: setup
 	$(BIN)/python -m benchmarks.referral "$(MODEL)" $(ARGS)
 
+bench-outlines: setup
+	$(BIN)/python -m benchmarks.outlines "$(RUN)"
+
 bench-rare: setup
 	$(BIN)/python -m benchmarks.rare_class "$(DATA)" runs/rare quick transfer
 

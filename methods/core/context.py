@@ -22,6 +22,7 @@ from uqsweep.methods.networks.targets import Target, target_of
 Curve = list[dict[str, float]]
 # A training loss above this many nats counts as divergence. Guessing among 1,000 classes costs 7.
 _DIVERGED_LOSS = 1e4
+_MONITORED_PIXELS = 2**21
 
 
 class FitStorage(Protocol):
@@ -71,6 +72,14 @@ class Context:
     def target(self) -> Target:
         """The head and likelihood of the labels' kind. A method with a loss of its own sets it."""
         return target_of(self.problem)
+
+    @cached_property
+    def monitored(self) -> Images:
+        """The validation images whose outputs are held at once: all, unless those are maps."""
+        if not self.target.per_pixel:
+            return self.validation
+        fitting = _MONITORED_PIXELS // self.problem.image_size**2
+        return self.validation.sample(min(max(fitting, 16), 128), 0)
 
     def new_network(self) -> Network:
         """A network at its random or pretrained start, normalised as its architecture asks."""

@@ -21,6 +21,7 @@ _CHAIN = {"temperature": 1e-3, "prior_precision": 0.01, "batch_size": 16, "cycle
 _DEFAULTS: dict[str, dict[str, Any]] = {
     **adamw(0.01, epochs=50, batch_size=16, warm_up=0.1),
     "swag": {"lr": 0.03, "weight_decay": 1e-5, "batch_size": 16},
+    "sgd_long": {"batch_size": 16},
     "sgld": _CHAIN | {"lr": 0.3},
     "psgld": _CHAIN | {"lr": 5e-4},
     "sghmc": _CHAIN | {"lr": 0.03},

@@ -103,7 +103,7 @@ def batch_norms(network: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
 @torch.no_grad()
 def validation_metrics(context: Context, forward: Forward) -> dict[str, float]:
     """The NLL and the target's metrics of `forward` on the validation images, for the curve."""
-    batches = context.validation.sample(context.target.most_images, 0).batches()
+    batches = context.monitored.batches()
     outputs, labels = map(torch.cat, zip(*((forward(x), y) for x, y in batches), strict=True))
     found = {"nll": context.nll(outputs, labels).item()}
     found |= context.target.curve_metrics(outputs, labels)

@@ -49,7 +49,6 @@ class Target(ABC):
     gradient_limit: ClassVar[float | None] = None
     learns_noise: ClassVar[bool] = False  # if so, it has a `stiffness` and a `widening`
     per_pixel: ClassVar[bool] = False  # whether features, outputs and a batch's labels are maps
-    most_images: ClassVar[int] = 10**9  # whose outputs may be held at once
     classes: int = 0  # the number of classes, of labels, or 1 for a number
     label_scale: tuple[float, float] = (0.0, 1.0)  # a numeric label's training mean and sd
 

@@ -21,7 +21,6 @@ class Segmentation(Target):
 
     kind = "segmentation"
     per_pixel = True
-    most_images = 128
 
     @property
     def outputs(self) -> int:
@@ -123,10 +122,9 @@ class Segmentation(Target):
 
 def resized_masks(masks: Tensor, size: int) -> Tensor:
     """Images × readers × size × size, by nearest neighbour."""
-    return masks if masks.shape[2:] == (size, size) else interpolate(masks, size, None, _NEAREST)
-
-
-_NEAREST = "nearest-exact"  # torch's `nearest` is off by half a pixel
+    if masks.shape[2:] == (size, size):
+        return masks
+    return interpolate(masks, size, mode="nearest-exact")  # `nearest` is off by half a pixel
 
 
 def _shares(labels: Tensor) -> Tensor:

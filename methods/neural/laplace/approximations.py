@@ -134,7 +134,7 @@ def tuned_precision(
     afterwards.
     """
     target = context.target
-    labels = torch.cat([y for _, y in context.validation.sample(target.most_images, 0).batches()])
+    labels = torch.cat([y for _, y in context.monitored.batches()])
 
     @cache
     def nll(log_precision: float) -> float:

@@ -62,7 +62,7 @@ class LastLayerLaplace(Method):
             "features": directions.float(),
             "values": values.float(),
         }
-        held_out = features_of(network, context.validation.sample(target.most_images, 0))
+        held_out = features_of(network, context.monitored)
         centre = network.link(held_out @ head.T)
 
         def drawn(prior: float, sources: Sequence[torch.Generator]) -> tuple[Tensor, Tensor]:

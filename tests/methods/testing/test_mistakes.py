@@ -64,7 +64,7 @@ MISTAKES = {
     "no prior outside the subspace": (LAPLACE, "return noise * precision**-0.5 + vectors", "return vectors", "ll_keeps"),
     "the smallest variances": (LAPLACE, "variance.topk(", "(-variance).topk(", "sl_inverts"),
     "sampled weights, not linearised": (LAPLACE, "partial(linearised, weights, drawn)", "lambda x: torch.stack([logits := weights.network(x), *(torch.func.functional_call(weights.network, {n: w + offset[n] for n, w in weights.tensors.items()}, (x,)) - logits for offset in drawn)])", "through_the_linearised"),
-    "the prior tuned on training labels": (LAPLACE, "torch.cat([y for _, y in context.validation.sample(target.most_images, 0).batches()])", "context.train.labels.repeat(2)[: len(context.validation)]", "prior_is_wide"),
+    "the prior tuned on training labels": (LAPLACE, "torch.cat([y for _, y in context.monitored.batches()])", "context.train.labels.repeat(2)[: len(context.validation)]", "prior_is_wide"),
     "a mass in the drift alone": ("neural/hmc.py", "momentum - sizes / 2 * gradient\n        proposal", "momentum - size / 2 * gradient\n        proposal", "test_hmc_recovers"),
     "swa with sgd's weights": ("neural/controls.py", 'Weights(network).load(swag["moments"]["mean"])', "pass", "test_swa_is"),
     "swa with stale BatchNorm": ("neural/controls.py", "if batch_norms(network)", "if False", "test_swa_is"),
