@@ -3,7 +3,10 @@
 import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cache
 from typing import Any, NamedTuple
+from unittest import mock
 
 import onnx
 import torch
@@ -12,6 +15,7 @@ from torch import Tensor
 
 from uqsweep.data.digest import digest_bytes
 from uqsweep.orchestrator.export.tracing import NotTraceable, Trace, trace
+from uqsweep.orchestrator.starting import collector_paused
 
 OPSET = 18  # the lowest that torch exports, which onnxruntime has run since 1.14
 _IR_VERSION = 8  # the file format that goes with that opset
@@ -89,7 +93,7 @@ def _converted(traced: Trace, examples: Sequence[Tensor]) -> onnx.GraphProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     arguments = tuple(tensor.contiguous() for tensor in (*examples, *traced.constants))
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _one_registry(), collector_paused():
             program: Any = torch.onnx.export(
                 traced.module.eval(), arguments, opset_version=OPSET, verbose=False
             )
@@ -100,6 +104,18 @@ def _converted(traced: Trace, examples: Sequence[Tensor]) -> onnx.GraphProto:
     for node in graph.node:
         del node.metadata_props[:]  # stack traces, which name this machine's files
     return graph
+
+
+@cache
+def _one_registry() -> Any:
+    """A block in which torch reuses its table of ONNX operators, which is slow to build."""
+    try:
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        built = cache(ONNXRegistry.from_torchlib)
+    except (ImportError, AttributeError):  # another torch, which then builds it for each call
+        return nullcontext()
+    return mock.patch.object(ONNXRegistry, "from_torchlib", staticmethod(built))
 
 
 def _declared(name: str, example: Tensor, *leading: str) -> onnx.ValueInfoProto:
