@@ -1,13 +1,14 @@
 """`make bench-commands`: time every command and API call, for each kind of label and two sizes."""
 
 import argparse
-import ctypes
 import json
 import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import psutil
 
 from uqsweep.data.kinds import CLASSIFICATION, MULTILABEL, REGRESSION, SEGMENTATION
 from uqsweep.orchestrator import api
@@ -28,7 +30,7 @@ SOURCES = {
     MULTILABEL: "leaves",
     SEGMENTATION: "nodules",
 }
-_ADOPT_ORPHANS = 36  # PR_SET_CHILD_SUBREAPER, in Linux's prctl.h
+_POLL_SECONDS = 0.1
 Step = tuple[str, Callable[[], object]]
 
 
@@ -113,7 +115,10 @@ def calls(kind: str, data: Path) -> Iterator[Step]:
     yield "api.predict", lambda: api.predict(model, [data.parent / "image"])
     if kind != SEGMENTATION:
         table, other = outputs_of(run), folder / "api-other"
-        yield "api.evaluate", lambda: api.evaluate({"other": table}, out=other, tasks=tasks)
+        yield (
+            "api.evaluate",
+            lambda: api.evaluate({"other": table}, out=other, tasks=tasks, quiet=True),
+        )
         if kind == REGRESSION:
             arrays = {name: table[name].to_numpy() for name in ("mean", "sd")}
         else:
@@ -122,14 +127,29 @@ def calls(kind: str, data: Path) -> Iterator[Step]:
 
 
 def timed(step: Callable[[], object]) -> tuple[float, float]:
-    """Its wall seconds, and the processor seconds of this process and all that it started."""
-    started, before = time.perf_counter(), sum(os.times()[:4])
-    step()
-    wall = time.perf_counter() - started
-    with suppress(ChildProcessError):  # a process is counted once it has been waited for
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    return wall, sum(os.times()[:4]) - before
+    """Its wall seconds, and the processor seconds of this process and all that it starts.
+
+    Nothing waits for Ray's workers, so the others' times are polled. Each can be a poll short.
+    """
+    own, done, seen = psutil.Process(), threading.Event(), dict[int, float]()
+    earlier = set(own.children(recursive=True))
+
+    def poll() -> None:
+        while not done.wait(_POLL_SECONDS):
+            for child in set(own.children(recursive=True)) - earlier:
+                with suppress(psutil.Error):
+                    seen[child.pid] = sum(child.cpu_times()[:2])
+        seen[own.pid] = -time.thread_time()
+
+    started, before = time.perf_counter(), time.process_time()
+    (polling := threading.Thread(target=poll)).start()
+    try:
+        step()
+    finally:
+        wall = time.perf_counter() - started
+        done.set()
+        polling.join()
+    return wall, max(0.0, time.process_time() - before + sum(seen.values()))
 
 
 def markdown(times: dict[str, dict[str, tuple[float, float]]], which: int) -> str:
@@ -152,8 +172,7 @@ def main() -> None:
     for kind in (kinds := arguments.kinds or list(SOURCES)):
         if kind not in SOURCES or not (arguments.data / SOURCES[kind]).is_dir():
             parser.error(f"{arguments.data} has no data for {kind}.")
-    if sys.platform == "linux":  # so that the time of Ray's workers is counted
-        ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
+    warnings.simplefilter("ignore")  # that so few images can promise little
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled once
     os.environ.update(WANDB_MODE="offline", CUDA_VISIBLE_DEVICES="")
     shutil.rmtree(BUILD, ignore_errors=True)

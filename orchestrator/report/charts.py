@@ -1,11 +1,13 @@
-"""The report's charts. Each shows a few candidates, so that it reads well however many ran."""
+"""How a chart is rendered, and the overview charts that every kind of label has."""
 
 import io
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import matplotlib.ticker
 import numpy as np
@@ -18,15 +20,12 @@ from uqsweep.data.decoding.corruptions import STRENGTHS
 from uqsweep.orchestrator.comparison.aggregation import PIXELS, at_usual_threshold
 from uqsweep.orchestrator.comparison.candidates import Candidate
 from uqsweep.orchestrator.comparison.evidence import Evidence
-from uqsweep.orchestrator.comparison.measures import Outcome
 from uqsweep.orchestrator.comparison.recommendation import Recommendation
-from uqsweep.orchestrator.report.clinical import MOST_CLASSES, shown_classes
-from uqsweep.orchestrator.scoring import metrics
 
 # Okabe and Ito's colours, which stay distinct to colour-blind readers.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 STYLE: Any = {
-    "axes.prop_cycle": cycler(color=_COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 9,
@@ -36,7 +35,7 @@ STYLE: Any = {
     "text.parse_math": False,  # a class name may hold dollar signs
 }
 _WIDTH = 10  # inches
-_MOST_BARS, _MOST_SEEDS = 40, 10  # more would be too small to read
+_MOST_BARS = 40  # more would be too small to read
 
 
 @dataclass(frozen=True)
@@ -55,51 +54,17 @@ class Chart:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # missing glyphs
             figure.savefig(png, format="png", dpi=130)
             figure.set_layout_engine("none")  # the PDF reuses the layout, which is slow to compute
-            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+            with _fonts_without_layout():
+                figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return cls(name, caption, png.getvalue(), pdf.getvalue())
 
 
-def unseen_charts(evidence: Evidence) -> Iterator[Chart]:
-    """The ood task's charts, of the validation leaders and a plain network."""
-    ranked = evidence.ranked("ood_auroc", evidence.unscaled)
-    featured = [*ranked[:2], *[c for c in ranked if c.method == "sgd"][:1]]
-    shown = {c: Outcome.joined(evidence.outcomes(c, "test", True)) for c in featured}
-    yield Chart.of("ood-entropy", "Predictive entropy on test images.", _entropies(shown))
+def _fonts_without_layout() -> AbstractContextManager[object]:
+    """A PDF places each glyph itself, and cutting down these tables takes most of its time."""
+    from fontTools.subset import Options
 
-
-def clinical_charts(found: Recommendation) -> Iterator[Chart]:
-    """The recommended model's ROC and precision-recall curves."""
-    caption = (
-        f"ROC and precision-recall curves of {found.choice.unscaled} on test images, one line a "
-        "seed. A dot marks the default threshold."
-    )
-    evidence, seeds = found.evidence, found.evidence.outcomes(found.choice)
-    shown = {
-        evidence.classes[label]: [seed.against_rest(label) for seed in seeds]
-        for label in shown_classes(evidence.sample("test"), seeds)
-    }
-    yield Chart.of(f"{evidence.task}-curves", caption, curves(shown))
-
-
-def task_charts(
-    found: Recommendation, floors: list[Floor], results: pd.DataFrame
-) -> Iterator[Chart]:
-    """A classification task's charts: the overview, with reliability, risk and confusion."""
-    evidence = found.evidence
-    shown = {c: Outcome.joined(evidence.outcomes(c)) for c in _featured(found)}
-    own = {
-        "reliability": (
-            "A calibrated model lies on the diagonal. A dot's area is its share of the images.",
-            _reliability(shown),
-        ),
-        "risk": ("The error rate left when the least confident images are referred.", _risk(shown)),
-        "confusion": (
-            "True classes in rows, and predictions at the default threshold in columns, as a share "
-            "of the row.",
-            _confusion(dict(list(shown.items())[:3]), evidence.classes),
-        ),
-    }
-    return overview_charts(found, floors, results, "nll", **own)
+    dropped = [*Options().drop_tables, "GDEF", "GPOS", "GSUB", "MATH"]
+    return mock.patch.object(Options, "_drop_tables_default", dropped, create=True)
 
 
 def overview_charts(
@@ -128,13 +93,14 @@ def overview_charts(
     if rows["test_set"].str.startswith(tuple(STRENGTHS)).any():
         charts["shift"] = (
             "Test images corrupted at rising strength.",
-            _corruptions(evidence, rows, _featured(found)),
+            _corruptions(evidence, rows, featured_candidates(found)),
         )
     for stem, (caption, figure) in charts.items():
         yield Chart.of(f"{evidence.task}-{stem}", caption, figure)
 
 
-def _featured(found: Recommendation) -> list[Candidate]:
+def featured_candidates(found: Recommendation) -> list[Candidate]:
+    """The choice, the leaders by its metric and by NLL, a plain network and the best on pixels."""
     evidence = found.evidence
     ranked = evidence.ranked(evidence.criteria.metric, evidence.scaled)
     featured = [
@@ -166,7 +132,7 @@ def _kinds(
     names = ("neural", "classical on pixels", "classical on features", "imported")
     for number, name in enumerate(names):
         if (kind == number).any():
-            yield name, _COLOURS[number], kind == number
+            yield name, COLOURS[number], kind == number
 
 
 def _ranking(evidence: Evidence, floors: list[Floor]) -> Figure:
@@ -240,100 +206,6 @@ def _cost(evidence: Evidence, timed: list[Candidate], loss: str) -> Figure:
 def pareto_front(quality: np.ndarray) -> np.ndarray:
     """Of points in order of rising cost, those that are better than every cheaper one."""
     return np.flatnonzero(quality > np.maximum.accumulate(np.r_[-math.inf, quality[:-1]]))
-
-
-def curves(shown: Mapping[str, Sequence[Outcome]]) -> Figure:
-    """ROC and precision-recall curves, from each name's two-class outcomes, one for each seed."""
-    figure, (roc, recall) = grid(1, 2, 4.2)
-    for number, (name, seeds) in enumerate(shown.items()):
-        colour, dashes = _COLOURS[number % len(_COLOURS)], "--" if number >= len(_COLOURS) else "-"
-        line: Any = {"color": colour, "linestyle": dashes, "linewidth": 1, "alpha": 0.8}
-        for place, seed in enumerate(seeds[:_MOST_SEEDS]):
-            whole = metrics.curve(seed.probabilities[:, 1], seed.labels == 1)
-            alarms, hits = np.r_[0, whole.false_positive_rate[0]], np.r_[0, whole.sensitivity[0]]
-            roc.plot(alarms, hits, label=None if place else f" {name}", **line)
-            recall.step(hits, np.r_[whole.precision[0, 0], whole.precision[0]], **line)
-            if seed.decisions.any():
-                at = metrics.curve(seed.decisions.astype(float), seed.labels == 1)
-                dot: Any = {"marker": "o", "color": colour, "markersize": 4}
-                roc.plot(at.false_positive_rate[0, 0], at.sensitivity[0, 0], **dot)
-                recall.plot(at.sensitivity[0, 0], at.precision[0, 0], **dot)
-    roc.plot([0, 1], [0, 1], color="0.7", linewidth=1)
-    limits = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
-    roc.set(xlabel="false alarms: 1 - specificity", ylabel="sensitivity", **limits)
-    recall.set(xlabel="recall: sensitivity", ylabel="precision: PPV", **limits)
-    roc.legend(loc="lower right")
-    return figure
-
-
-def _title(candidate: Candidate) -> str:
-    return str(candidate).replace(" on ", "\non ")
-
-
-def _reliability(shown: dict[Candidate, Outcome]) -> Figure:
-    figure, panels = grid(1, len(shown), 2.7, sharey=True)
-    for axes, colour, (candidate, (probabilities, labels, *_)) in zip(
-        panels, _COLOURS, shown.items(), strict=False
-    ):
-        plot_reliability(axes, *metrics.top_class(probabilities, labels), colour)
-        axes.set(title=_title(candidate), xlabel="confidence")
-    panels[0].set_ylabel("accuracy")
-    return figure
-
-
-def plot_reliability(axes: Any, probabilities: np.ndarray, came: np.ndarray, colour: str) -> None:
-    """Draw how often an event `came`, against its probability, in the bins of the ECE."""
-    bins = pd.DataFrame({"x": probabilities, "y": came}).groupby(
-        metrics.confidence_bins(probabilities)
-    )
-    axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)
-    axes.scatter(bins["x"].mean(), bins["y"].mean(), 4 + 300 * bins.size() / len(came), colour)
-    axes.set(aspect="equal", xlim=(0, 1.08), ylim=(-0.04, 1.08))
-
-
-def _risk(shown: dict[Candidate, Outcome]) -> Figure:
-    figure, (axes,) = grid(1, 1, 3)
-    for candidate, scored in shown.items():
-        risk = metrics.risk_curve(*metrics.top_class(scored.probabilities, scored.labels))
-        coverage = np.arange(1, len(risk) + 1) / len(risk)
-        steady = coverage >= 0.05  # with fewer images, a single error dominates the curve
-        axes.plot(coverage[steady], risk[steady], label=str(candidate))
-    axes.set(xlabel="coverage: share of images kept", ylabel="risk: error rate", xlim=(0.05, 1))
-    figure.legend(loc="outside right upper")
-    return figure
-
-
-def _confusion(shown: dict[Candidate, Outcome], classes: list[str]) -> Figure:
-    figure, panels = grid(1, len(shown), 3.4, sharey=True)
-    names = [name if len(name) <= 18 else f"{name[:17]}…" for name in classes]
-    for axes, (candidate, scored) in zip(panels, shown.items(), strict=True):
-        counts = scored.confusion
-        shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        axes.set_title(_title(candidate))
-        if len(classes) <= MOST_CLASSES:
-            axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
-            axes.set_yticks(range(len(names)), names)
-            for row, column in np.argwhere(counts):
-                share, size = shares[row, column], 9 if len(classes) < 7 else 6
-                ink = "white" if share > 0.5 else "black"
-                axes.text(
-                    column, row, f"{share:.2f}", ha="center", va="center", color=ink, size=size
-                )
-    return figure
-
-
-def _entropies(shown: dict[Candidate, Outcome]) -> Figure:
-    figure, panels = grid(1, len(shown), 2.8, sharey=True)
-    edges = np.linspace(0, math.log(2) + 1e-9, 21)
-    for axes, (candidate, (probabilities, labels, *_)) in zip(panels, shown.items(), strict=True):
-        for name, chosen in (("known classes", labels >= 0), ("unseen classes", labels < 0)):
-            counts = np.histogram(metrics.entropy(probabilities[chosen]), edges)[0]
-            axes.stairs(counts / chosen.sum(), edges, fill=True, alpha=0.55, label=name)
-        axes.set(title=str(candidate), xlabel="entropy, in nats")
-    panels[0].set_ylabel("share of images")
-    panels[-1].legend()
-    return figure
 
 
 def _corruptions(evidence: Evidence, rows: pd.DataFrame, candidates: list[Candidate]) -> Figure:

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from uqsweep.orchestrator.comparison.measures import Outcome
 from uqsweep.orchestrator.comparison.recommendation import Recommendation
 from uqsweep.orchestrator.comparison.targets.multilabel import of_label
-from uqsweep.orchestrator.report.charts import Chart, curves, grid, plot_reliability
+from uqsweep.orchestrator.report.charts import Chart, grid
+from uqsweep.orchestrator.report.class_charts import curves, plot_reliability
 from uqsweep.orchestrator.report.clinical import MOST_CLASSES
 
 _COLUMNS = 4

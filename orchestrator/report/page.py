@@ -26,11 +26,8 @@ from uqsweep.orchestrator.report import formats
 from uqsweep.orchestrator.report.advice import which_model
 from uqsweep.orchestrator.report.answer import ANSWER_FILE, answer
 from uqsweep.orchestrator.report.approaches import approach_tables
-from uqsweep.orchestrator.report.charts import (
-    STYLE,
-    Chart,
-    unseen_charts,
-)
+from uqsweep.orchestrator.report.charts import STYLE, Chart
+from uqsweep.orchestrator.report.class_charts import unseen_charts
 from uqsweep.orchestrator.report.controls import control_tables
 from uqsweep.orchestrator.report.gallery import gallery_sections
 from uqsweep.orchestrator.report.labels import label_tables, with_labels

@@ -145,7 +145,7 @@ class ClassPresenter(Presenter):
 
     def model_charts(self, found: Recommendation) -> Iterator["Chart"]:
         """Its ROC and precision-recall curves."""
-        from uqsweep.orchestrator.report.charts import clinical_charts
+        from uqsweep.orchestrator.report.class_charts import clinical_charts
 
         return clinical_charts(found)
 
@@ -173,7 +173,7 @@ class ClassPresenter(Presenter):
         self, found: Recommendation, floors: list[Floor], results: pd.DataFrame
     ) -> Iterator["Chart"]:
         """The ranking and costs, reliability, risk, confusion and any shifts."""
-        from uqsweep.orchestrator.report.charts import task_charts
+        from uqsweep.orchestrator.report.class_charts import task_charts
 
         return task_charts(found, floors, results)
 

@@ -14,6 +14,7 @@ from support.running import orchestrate, results
 
 from uqsweep.data.decoding.corruptions import CORRUPTIONS
 from uqsweep.orchestrator.comparison.evidence import Evidence
+from uqsweep.orchestrator.report import processes
 from uqsweep.orchestrator.report.targets.class_tables import class_table
 
 HOSTILE = ["=1+2", "<img src=x onerror=alert(1)>", r"$\input{x}_50% & [a]|b$"]
@@ -167,3 +168,12 @@ def test_report_and_status_read_a_sweep_that_is_still_running(run):
         assert "Press Ctrl-C" in orchestrate("stop", run.path).output
         assert "results so far" in orchestrate("report", run.path).output
         assert (run.path / "run.json").stat().st_mtime_ns == written
+
+
+@pytest.mark.slow
+def test_a_report_that_processes_share_is_the_same(run, tmp_path, monkeypatch):
+    shutil.copytree(run.path, copy := tmp_path / "run")
+    monkeypatch.setattr(processes, "_LEAST_TRIALS", 1)
+    assert orchestrate("report", copy).code == 0
+    for name in ("report.html", "answer.json", "results.csv"):
+        assert (copy / name).read_bytes() == (run.path / name).read_bytes()
