@@ -115,10 +115,8 @@ def calls(kind: str, data: Path) -> Iterator[Step]:
     yield "api.predict", lambda: api.predict(model, [data.parent / "image"])
     if kind != SEGMENTATION:
         table, other = outputs_of(run), folder / "api-other"
-        yield (
-            "api.evaluate",
-            lambda: api.evaluate({"other": table}, out=other, tasks=tasks, quiet=True),
-        )
+        evaluate = partial(api.evaluate, out=other, tasks=tasks, quiet=True)
+        yield "api.evaluate", lambda: evaluate({"other": table})
         if kind == REGRESSION:
             arrays = {name: table[name].to_numpy() for name in ("mean", "sd")}
         else:

@@ -27,7 +27,9 @@ BENCHMARKS = {
     "scaling": ("scaling.measure", "≤", 12),
     "planning_seconds": ("commands.planning", "≤", 2),
     "help_seconds": ("commands.help_text", "≤", 0.5),
-    "report_seconds": ("commands.report", "≤", 60),
+    "dry_run_seconds": ("commands.dry_run", "≤", 2),
+    "repeat_seconds": ("commands.repeat", "≤", 2),
+    "report_seconds": ("commands.report", "≤", 15),
 }
 
 
