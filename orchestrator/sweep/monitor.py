@@ -33,7 +33,7 @@ class Monitor:
         self._run, self._store, self._collector = run, store, collector
         self._tracker, self._display, self._forecast = tracker, display, forecast
         self._meter = Meter(jobs, forecast.costs if forecast else Costs())
-        self.probes = dict(forecast.probes) if forecast else {}
+        self.probes = forecast.probes if forecast else {}  # one that is answered leaves it
         self._uncollected: list[Job] = []
         self._unsaved = False
         self._next_refresh = self._next_save = 0.0

@@ -87,10 +87,20 @@ def test_a_cluster_is_probed_each_time_and_its_gpu_hours_count_searches(pictures
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("shared_ray", "hub")
-@pytest.mark.parametrize("more", [(), ("--search", "2", "--tasks", "multiclass")])
+@pytest.mark.parametrize("more", [(), ("--search=2", "--seeds=2", "--set=keep_seeds=1")])
 def test_workers_probe_every_kind_of_network(pictures, tmp_path, more):
     archs = "small" if more else f"small,{VIT}@frozen,{CNN}@finetuned"
-    arguments = "--methods", "sgd", "--archs", archs, "--image-size", "32", *more
+    arguments = (
+        "--methods",
+        "sgd",
+        "--archs",
+        archs,
+        "--image-size",
+        "32",
+        "--tasks",
+        "multiclass",
+        *more,
+    )
     outcome = sweep(pictures, tmp_path / "run", *arguments)
     assert outcome.code == 0
     assert outcome.output.count("It should take about") == 1
