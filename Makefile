@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data/covid-128
 
-.PHONY: setup constraints demo test test-slow test-cluster lint docs findings bench bench-gpu bench-fidelity bench-memory bench-audit bench-statistics bench-referral bench-rare bench-commands
+.PHONY: setup constraints demo test test-slow test-cluster lint docs findings bench bench-gpu bench-fidelity bench-memory bench-audit bench-statistics bench-referral bench-rare bench-commands bench-outlines
 
 setup: .venv/installed
 

@@ -1,43 +1,58 @@
-"""`make bench-gpu`: every method on a GPU with no Ray, checked against the CPU.
+"""`make bench-gpu`: the methods and the encoder on a GPU with no Ray, checked against the CPU.
 
-Each is fitted briefly on the GPU. The fitted model then predicts on both devices, which must agree.
+Each method is fitted briefly on the GPU. The fitted model then predicts on both devices, which must
+agree. Backbones have random weights, so nothing is downloaded.
 """
 
 import argparse
+import json
 import sys
 import tempfile
+import time
 import traceback
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from benchmarks.speed.common import planned, timed
-from benchmarks.speed.loop import EpochClock, bare_loop
+from benchmarks.speed.loop import EpochClock, bare_loop, our_loop
 from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.method import run_fit
-from uqsweep.methods.core.registry import create, method_classes
+from uqsweep.methods.core.registry import STUDY_METHODS, create, supports
 from uqsweep.methods.core.state import State
-from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.backbones import Backbone
+from uqsweep.methods.networks.encoders import Encoder
+from uqsweep.methods.networks.images import EncodedImages, Images
 from uqsweep.methods.networks.network import ModelSpec
+from uqsweep.methods.networks.precision import has_bfloat16
 from uqsweep.methods.neural.sgd import Sgd
-from uqsweep.methods.testing.checks import toy_images
 from uqsweep.methods.testing.local import LocalFits
-from uqsweep.orchestrator.planning.jobs import fit_of, with_ancestors
+from uqsweep.methods.testing.toys import TOYS, toy_images
+from uqsweep.orchestrator.planning.jobs import FitJob, PredictJob, with_ancestors
+from uqsweep.orchestrator.search.space import next_stage, pending_searches
+from uqsweep.orchestrator.worker.encoding import encode
 
 CPU = torch.device("cpu")
 TOLERANCE, CHECKED_IMAGES, EPOCHS = 1e-3, 8, 3
+LEAST_LOOP_RATIO, LEAST_ENCODED, MOST_STUDY_HOURS = 0.9, 5000, 1.0  # the budgets on an H100
 STUDY_CLASSES = {"Normal": 10_192, "COVID": 3_616, "Lung_Opacity": 6_012, "Viral Pneumonia": 1_345}
 # Batches, ranks and factors keep their full size. Only what repeats the same work is cut.
 SHORT = {
     **{name: {"epochs": EPOCHS} for name in ("sgd", "het", "sngp")},
-    **{name: {"epochs": EPOCHS, "samples": 2} for name in ("swag", "bbb", "livi")},
+    **{name: {"epochs": EPOCHS, "samples": 2} for name in ("swag", "bbb", "livi", "ivon", "ssn")},
     **{name: {"burn_in": 1, "samples": 2, "cycle": 1} for name in ("sgld", "psgld", "sghmc")},
     **{name: {"members": 2} for name in ("de", "mswag", "bagging", "bmc")},
     **{name: {"samples": 2} for name in ("kfl", "dl", "ll", "sl")},
     "hmc": {"warm_up": 5, "samples": 2},
 }
+DINOV2 = Backbone(
+    *("vit_small_patch14_dinov2", json.dumps({"img_size": 168}), "", 22_000_000, False, 168, 168),
+    mean=(0.5,) * 3,
+    deviation=(0.25,) * 3,
+)
 
 
 def on_cpu(state: State) -> State:
@@ -45,84 +60,157 @@ def on_cpu(state: State) -> State:
     return replace(state, device=CPU, parents=[on_cpu(parent) for parent in state.parents])
 
 
-def measure(name: str, fits: LocalFits, checked: Images) -> tuple[list[str], bool]:
-    """A row's cells, and whether the devices agree."""
-    method = create(name, SHORT.get(name, {}))
-    context = replace(fits.context(method), storage=(clock := EpochClock()))
-    if method.classical:  # as in a sweep, where only its features come from a GPU
-        context = replace(context, device=CPU, train=context.train.to(CPU))
-    if on_gpu := fits.device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-    fit_seconds, state = timed(run_fit, method, context)
-    predict_seconds, prediction = timed(predict, state, fits.validation)
-    expected = predict(on_cpu(state), checked).probabilities
-    gap = np.abs(prediction.probabilities[: len(checked)] - expected).max()
-    trains = context.curve and "train_nll" in context.curve[0] and not method.classical
-    cells = [
-        f"{fit_seconds:.1f}",
-        f"{clock.images_a_second(fits.train):,.0f}" if trains else "",
-        f"{len(fits.validation) * prediction.draws / predict_seconds:,.0f}",
-        f"{torch.cuda.max_memory_allocated() / 1e9:.1f}" if on_gpu else "",
-        f"{gap:.1e}",
-    ]
-    return cells, gap <= TOLERANCE
+def study_effort() -> Counter[tuple[str, type]]:
+    """By method and kind of job, the study's AlexNet table in images trained on.
 
-
-def study_images() -> float:
-    """The planned effort of the study's AlexNet table, in images trained on."""
+    Its searches count in full, as if no point were pruned.
+    """
     labels = np.repeat(list(STUDY_CLASSES), [count // 10 for count in STUDY_CLASSES.values()])
     pixels = np.random.default_rng(0).integers(256, size=(len(labels), 16, 16), dtype=np.uint8)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(data := Path(folder, "tenth.npz"), images=pixels, labels=labels)
-        flags = {"preset": "study", "methods": "all", "archs": "alexnet"}
+        flags = {"preset": "study", "methods": ",".join(STUDY_METHODS), "archs": "alexnet"}
         sweep = planned(data, Path(folder, "run"), "shift=false", "image_size=64", **flags)
-    jobs = with_ancestors(*(job for trial in sweep.trials for job in trial.predictions)).values()
-    return 10 * sum(job.effort * len(fit_of(job).train.rows) for job in jobs if job.runs_network)
+    jobs = [*with_ancestors(*(job for trial in sweep.trials for job in trial.predictions)).values()]
+    for identity, task in pending_searches(sweep.planner, sweep.tasks).items():
+        (search,) = next_stage(sweep.planner, {identity: task})
+        jobs += [search.start, PredictJob(search.start, search.start.validation)] * search.trials
+    effort: Counter[tuple[str, type]] = Counter()
+    for job in jobs:
+        fit = getattr(job, "fit", job)
+        if job.runs_network and not fit.instance.helper:
+            effort[fit.method, type(job)] += 10 * job.effort * len(fit.train.rows)
+    return effort
 
 
-def run(arch: str, names: list[str], device: torch.device, size: int, count: int) -> list[str]:
-    """Print a network's table. Returns the methods that failed or disagreed."""
-    train, validation = toy_images(count, 0, size), toy_images(max(count // 4, 12), 1, size)
-    fits = LocalFits(
-        ModelSpec(arch, 3, 1, size), train.to(device), validation.to(device), SHORT, device=device
-    )
-    bare = bare_loop(fits, Sgd(epochs=EPOCHS))[0]
-    print(f"\n{arch}: the bare float32 loop trains on {bare:,.0f} images a second.\n")
-    print("| Method | Fit seconds | Trained a second | Predicted a second | Peak GB | Gap to CPU |")
-    print("|---|---|---|---|---|---|")
-    wrong = []
-    for name in names:
-        try:
-            cells, agrees = measure(name, fits, validation.subset(np.arange(CHECKED_IMAGES)))
-        except Exception:  # the other methods' figures are still worth the card's time
-            traceback.print_exc()
-            cells, agrees = ["failed", "", "", "", ""], False
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-        wrong += [] if agrees else [f"{name} on {arch}"]
-    return wrong
+@dataclass
+class Bench:
+    """The measurements on one device. It starts no method after its `deadline`."""
+
+    device: torch.device
+    images: int
+    deadline: float
+    wrong: list[str] = field(default_factory=list)
+    verdicts: list[str] = field(default_factory=list)
+
+    def fits(self, problem: ModelSpec) -> LocalFits:
+        """Fits on the toy problem of its kind, with the architecture's own defaults."""
+        sets = []
+        for seed, count in enumerate((self.images, max(self.images // 4, 12))):
+            if problem.is_projected:
+                rows, noise = np.arange(count), np.random.default_rng(seed).normal
+                features = noise(rows[:, None, None, None] % 3, size=(count, 1, 1, 256)).astype("f")
+                sets.append(EncodedImages(features, rows, rows % 3, 0, self.device))
+            else:
+                sets.append(TOYS[problem.target].images(count, seed, problem.size).to(self.device))
+        own = problem.architecture().defaults
+        settings = {name: {**own.get(name, {}), **SHORT.get(name, {})} for name in {*own, *SHORT}}
+        return LocalFits(problem, *sets, settings, device=self.device)
+
+    def loop(self, problem: ModelSpec) -> None:
+        """Our training loop against a tuned bare one."""
+        fits, recipe = self.fits(problem), Sgd(epochs=EPOCHS)
+        ours, bare = (
+            our_loop(fits, recipe)[0],
+            bare_loop(fits, recipe, has_bfloat16(self.device))[0],
+        )
+        found = f"{ours:,.0f} images a second against {bare:,.0f}"
+        self.judge(f"Training {problem.arch}", found, ours / bare >= LEAST_LOOP_RATIO)
+
+    def encoder(self) -> None:
+        """The `transfer` preset's encoder, from pixels to the file of features."""
+        encoder, weights = Encoder(DINOV2, 0, ()), DINOV2.build().state_dict()
+        encoder = replace(encoder, shape=tuple(encoder.measured_shape(weights)))
+        images = toy_images(4 * self.images, 0, DINOV2.image_size, 3)
+        module, checked = encoder.build(weights), images.subset(np.arange(CHECKED_IMAGES))
+        with tempfile.TemporaryDirectory() as folder:
+            expected = encode(module, encoder, checked, Path(folder, "cpu.npy"))
+            module.to(self.device, memory_format=torch.channels_last)
+            found = encode(module, encoder, checked.to(self.device), Path(folder, "warm.npy"))
+            seconds = timed(encode, module, encoder, images.to(self.device), Path(folder, "all"))[0]
+            self.wrong += ["the encoder"] * bool(np.abs(found - expected).max() > TOLERANCE)
+        rate = len(images) / seconds
+        self.judge("Encoding", f"{rate:,.0f} images a second", rate >= LEAST_ENCODED)
+
+    def table(self, problem: ModelSpec, names: list[str]) -> dict[tuple[str, type], float]:
+        """Print a row for each method. Returns their rates, in the unit of `study_effort`."""
+        fits, rates = self.fits(problem), {}
+        print(f"\n{problem.arch}, {problem.target}\n")
+        print(
+            "| Method | Fit seconds | Trained a second | Predicted a second | Peak GB | Gap to CPU |"
+        )
+        print("|---|---|---|---|---|---|")
+        for name in (name for name in names if supports(name, problem.target)):
+            if time.monotonic() > self.deadline:
+                print(f"| {name} | out of time | | | | |")
+                continue
+            try:
+                cells, rates[name, FitJob], rates[name, PredictJob] = self._row(name, fits)
+            except Exception:  # the other methods' figures are still worth the card's time
+                traceback.print_exc()
+                cells = ["failed", "", "", "", ""]
+                self.wrong.append(f"{name} on {problem.arch}")
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        return rates
+
+    def judge(self, what: str, found: str, is_met: bool) -> None:
+        """Note a figure against its budget."""
+        self.verdicts.append(f"{what}: {found}. The budget is {'met' if is_met else 'missed'}.")
+
+    def _row(self, name: str, fits: LocalFits) -> tuple[list[str], float, float]:
+        method = create(name, fits.settings.get(name, {}))
+        context = replace(fits.context(method), storage=(clock := EpochClock()))
+        if method.classical:  # as in a sweep, where only its features come from a GPU
+            context = replace(context, device=CPU, train=context.train.to(CPU))
+        if on_gpu := self.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        fit_seconds, state = timed(run_fit, method, context)
+        predict_seconds, prediction = timed(predict, state, fits.validation)
+        checked: Images = fits.validation.subset(np.arange(CHECKED_IMAGES)).to(CPU)
+        expected = predict(on_cpu(state), checked).probabilities
+        gap = np.abs(prediction.probabilities[:CHECKED_IMAGES] - expected).max()
+        self.wrong += [f"{name} on {fits.problem.arch}"] * (not gap <= TOLERANCE)
+        trains = context.curve and "train_nll" in context.curve[0] and not method.classical
+        predicted = len(fits.validation) * prediction.draws / predict_seconds
+        cells = [
+            f"{fit_seconds:.1f}",
+            f"{clock.images_a_second(fits.train):,.0f}" if trains else "",
+            f"{predicted:,.0f}",
+            f"{torch.cuda.max_memory_allocated() / 1e9:.1f}" if on_gpu else "",
+            f"{gap:.1e}",
+        ]
+        return cells, method.effort() * len(fits.train) / fit_seconds, predicted / 4
 
 
 def main() -> None:
-    """Print a table for each architecture, and exit with an error if any method failed."""
-    everything = [name for name, cls in method_classes().items() if not cls.helper]
+    """Print the tables and the budgets, and exit with an error if anything failed."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--archs", nargs="+", default=["alexnet", "resnet50"])
-    parser.add_argument("--methods", nargs="+", default=everything)
+    parser.add_argument("--archs", nargs="*", default=["alexnet", "resnet50"])
+    parser.add_argument("--methods", nargs="+", default=[*STUDY_METHODS, "lll", "tta", "ssn"])
     parser.add_argument("--images", type=int, default=1024, help="to train on")
     parser.add_argument("--size", type=int, default=224)
+    parser.add_argument("--seconds", type=float, default=500, help="after which no method starts")
     parser.add_argument("--device", type=torch.device, default="cuda")
     given = parser.parse_args()
     if given.device.type == "cuda" and not torch.cuda.is_available():
         parser.error("torch sees no GPU. Run this on a machine that has one.")
-    needed = study_images() / 3600
-    print(f"The study's AlexNet table in one hour needs about {needed:,.0f} images a second.")
-    wrong = [
-        case
-        for arch in given.archs
-        for case in run(arch, given.methods, given.device, given.size, given.images)
-    ]
-    if wrong:
-        sys.exit(f"Failed, or over {TOLERANCE} from the CPU: {', '.join(wrong)}")
+    bench = Bench(given.device, given.images, time.monotonic() + given.seconds)
+    spec = ModelSpec("small", 3, 1, given.size, mixed_precision=True)
+    bench.encoder()
+    bench.table(ModelSpec("features@frozen", 3, 256, 1), [m for m in given.methods if m != "tta"])
+    bench.table(replace(spec, classes=2, target="segmentation"), given.methods)
+    tuned = replace(spec, arch="dinov2_small@finetuned", size=DINOV2.image_size, backbone=DINOV2)
+    bench.table(tuned, [name for name in given.methods if name in ("sgd", "mcd", "sghmc", "lll")])
+    for arch in given.archs:
+        bench.loop(problem := replace(spec, arch=arch))
+        rates = bench.table(problem, given.methods)
+        if arch == "alexnet" and (effort := study_effort()).keys() <= rates.keys():
+            hours = sum(images / rates[job] for job, images in effort.items()) / 3600
+            found = f"{hours:.2f} GPU-hours, from the rates at {given.size} pixels"
+            bench.judge("The study's AlexNet table", found, hours <= MOST_STUDY_HOURS)
+    print("", *bench.verdicts, sep="\n")
+    if bench.wrong:
+        sys.exit(f"Failed, or over {TOLERANCE} from the CPU: {', '.join(bench.wrong)}")
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ def bare_loop(fits: LocalFits, recipe: Sgd, bfloat16: bool = False) -> tuple[flo
     images, labels, held_out = as_tensor(fits.train), fits.train.labels, as_tensor(fits.validation)
     steps, peak = fits.train.steps(recipe.batch_size), recipe.lr * fits.problem.lr_scale
     optimizer = torch.optim.SGD(
-        network.parameters(), momentum=recipe.momentum, weight_decay=recipe.weight_decay
+        network.parameters(), momentum=recipe.momentum, weight_decay=recipe.weight_decay, fused=True
     )
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, peak, recipe.epochs * steps, cycle_momentum=False
@@ -73,13 +73,13 @@ def bare_loop(fits: LocalFits, recipe: Sgd, bfloat16: bool = False) -> tuple[flo
         network.train()
         for rows in torch.randperm(len(images), device=fits.device).tensor_split(steps):
             optimizer.zero_grad()
-            with torch.autocast("cpu", enabled=bfloat16):
+            with torch.autocast(fits.device.type, torch.bfloat16, bfloat16):
                 outputs = network(randomly_translated(images[rows], recipe.shift))
             cross_entropy(outputs.float(), labels[rows]).backward()
             optimizer.step()
             schedule.step()
         network.eval()
-        with torch.no_grad(), torch.autocast("cpu", enabled=bfloat16):
+        with torch.no_grad(), torch.autocast(fits.device.type, torch.bfloat16, bfloat16):
             outputs = torch.cat([network(batch) for batch in held_out.split(recipe.batch_size)])
         nll = cross_entropy(outputs.float(), fits.validation.labels).item()
         clock.report([])

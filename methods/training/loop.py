@@ -70,7 +70,8 @@ def train(
             optimizer.step()
             total += nll.detach()
         network.eval()
-        context.report(train_nll=total.item() / steps, **validation_metrics(context, forward))
+        with bfloat16_bodies(context.device, context.problem.mixed_precision):
+            context.report(train_nll=total.item() / steps, **validation_metrics(context, forward))
         # An early excursion often recovers.
         if 2 * epoch >= epochs and context.target.has_blown_up(outputs.detach()):
             raise Diverged(f"the outputs blew up by epoch {epoch + 1}; lower the step size")

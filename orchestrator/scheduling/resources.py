@@ -12,7 +12,14 @@ import torch
 from uqsweep.data.errors import InputError
 from uqsweep.methods.networks.architectures import PIXELS
 from uqsweep.methods.networks.network import ModelSpec, count_weights
-from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job, fit_of, with_ancestors
+from uqsweep.orchestrator.planning.jobs import (
+    EncodeJob,
+    FitJob,
+    Job,
+    OutlineJob,
+    fit_of,
+    with_ancestors,
+)
 from uqsweep.orchestrator.storage.store import Store
 
 _UNMEASURED_SHARE = 0.25  # of a GPU, for a small job whose memory has not been measured yet
@@ -145,7 +152,9 @@ def disk_needed(jobs: Iterable[Job]) -> int:
             total += 4 * job.encoder.width * len(job.images.rows)
             continue
         problem = fit_of(job).problem
-        if not isinstance(job, FitJob):
+        if isinstance(job, OutlineJob):  # figures and a picture, in the store and the run folder
+            total += len(job.images.rows) * (1600 * problem.classes + problem.image_size**2)
+        elif not isinstance(job, FitJob):
             total += (
                 32 * len(job.images.rows) * (problem.classes + fit_of(job).labels_an_image + 15)
             )
