@@ -20,8 +20,8 @@ _PASSES_A_STEP = 4  # the forward passes that `effort` counts as one training st
 _EACH_JOB = 0.03  # to load its inputs and commit its record
 # A classical fit, for each thousand images and each label: the setting that it grows with, and the
 # seconds for each unit of that. Probing these would take as long as a small sweep's fits.
-_CLASSICAL = {"rf": ("trees", 0.006), "gb": ("rounds", 0.004), "gp": ("epochs", 0.12)}
-_OTHER_FIT = 0.15  # the same for any other fit that trains no network
+_CLASSICAL = {"rf": ("trees", 0.006), "gb": ("rounds", 0.003), "gp": ("epochs", 0.06)}
+_OTHER_FIT = 0.1  # the same for any other fit that trains no network
 _CLASSICAL_PREDICTION = 0.05  # for each thousand images
 
 
