@@ -136,9 +136,7 @@ class Bench:
         """Print a row for each method. Returns their rates, in the unit of `study_effort`."""
         fits, rates = self.fits(problem), {}
         print(f"\n{problem.arch}, {problem.target}\n")
-        print(
-            "| Method | Fit seconds | Trained a second | Predicted a second | Peak GB | Gap to CPU |"
-        )
+        print("| Method | Seconds | Trained a second | Predicted a second | Peak GB | Gap to CPU |")
         print("|---|---|---|---|---|---|")
         for name in (name for name in names if supports(name, problem.target)):
             if time.monotonic() > self.deadline:

@@ -54,7 +54,8 @@ def through_the_chain(weights: Weights, offsets: Sequence[Offset], images: Tenso
     Changes skip the link, which alters only outputs that `Target.linearised_part` drops.
     """
     network: Any = weights.network
-    values, pushes = network.normalised(images), []
+    pushes: list[Push] = []
+    values = network.normalised(images)
     with body_precision():
         for number, layer in enumerate(network.body):
             values = _step(f"body.{number}", layer, values, pushes)
