@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data/covid-128
 
-.PHONY: setup constraints demo test test-slow test-cluster lint docs findings bench bench-gpu bench-fidelity bench-memory bench-audit bench-statistics bench-referral bench-rare bench-commands bench-outlines
+.PHONY: setup constraints demo test test-orchestrator test-others test-slow test-cluster lint docs findings bench bench-gpu bench-fidelity bench-memory bench-audit bench-statistics bench-referral bench-rare bench-commands bench-outlines
 
 setup: .venv/installed
 
@@ -22,8 +22,15 @@ constraints:
 demo: setup
 	$(BIN)/orchestrate sweep --all --data digits --preset smoke --binary 3,8
 
+# Side by side, as each half keeps about one core busy.
 test: setup
-	$(BIN)/pytest -q
+	$(MAKE) --jobs=2 test-orchestrator test-others
+
+test-orchestrator: setup
+	$(BIN)/pytest -q tests/orchestrator
+
+test-others: setup
+	$(BIN)/pytest -q --ignore=tests/orchestrator
 
 test-slow: setup
 	$(BIN)/pytest -q -m slow

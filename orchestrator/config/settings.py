@@ -244,12 +244,9 @@ def _read_config(file: Path) -> dict[str, Any]:
     given = {key: value for key, value in config.items() if value not in ("", "null", "~")}
     if given.get("pretrained") == "false":
         given = from_format_1(given)
-    if {"defaults", "tuned"} <= set(given) and "hang_seconds" not in config:
-        given = _from_format_2(given)
-    if {"defaults", "tuned"} <= set(given):  # a run's own, which may be from before these
-        given = NO_SAVINGS | given
-    if {"defaults", "tuned"} <= set(given) and "precision" not in config:  # before format 4
-        given["precision"] = "float32"
+    if {"defaults", "tuned"} <= set(given):  # a run's own
+        given = given if "hang_seconds" in config else _from_format_2(given)
+        given = given if "precision" in config else _from_format_3(given)
     return _with_absolute_paths(given, file.parent)
 
 
@@ -257,6 +254,14 @@ def _from_format_2(config: Mapping[str, Any]) -> dict[str, Any]:
     """A run's `config.yaml` from before format 3, whose classical methods had no smoothing."""
     unsmoothed = {"knn", "dt", "rf", "nb"} & set(map(str, config.get("methods", [])))
     return merge({"defaults": {name: {"pseudo_count": 0.0} for name in unsmoothed}}, config)
+
+
+def _from_format_3(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's `config.yaml` from before format 4, which had no settings that save work."""
+    before = {name: {"batch_norm_images": 2048} for name in ("swag", "bbb", "livi")}
+    before["gb"] = {"bins": 256}
+    used = {name: values for name, values in before.items() if name in config["defaults"]}
+    return merge({**NO_SAVINGS, "precision": "float32", "defaults": used}, config)
 
 
 def _with_absolute_paths(values: dict[str, Any], base: Path) -> dict[str, Any]:

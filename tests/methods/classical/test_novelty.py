@@ -19,7 +19,7 @@ CPU = torch.device("cpu")
 def fitted_on(values, labels, groups=None):
     rows = np.arange(len(values))
     train = EncodedImages(values[:, None, None].astype("f4"), rows, labels, 0, CPU, groups)
-    problem = ModelSpec("features", 2, values.shape[1], 1, encoder=mock.Mock())
+    problem = ModelSpec("features", 2, values.shape[1], 1, encoder=mock.Mock(maps=()))
     return run_fit(novelty.Novelty(), Context(problem, train, train, [], 0, CPU, MemoryStorage()))
 
 

@@ -71,6 +71,7 @@ def test_mcd_gives_a_linear_output_its_known_mean_and_variance():
     head.weight.data = torch.tensor([[0.5] * 4, [0.0] * 4])
     layers = OrderedDict(flat=nn.Flatten(), drop=nn.Dropout(0.3), head=head, link=nn.Identity())
     network = nn.Sequential(layers)
+    network.per_pixel = False
     x = torch.arange(1.0, 5).view(1, 1, 2, 2)
     draws = mcd_draws(network, ModelSpec("small", 2, 1, 2), 4000)
     log_odds = torch.cat([-outputs_of(draw, x).diff() for draw in draws])

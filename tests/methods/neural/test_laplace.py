@@ -32,6 +32,7 @@ def network():
     layers = [nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
     network = nn.Sequential(*layers, nn.Flatten(), nn.Dropout(0.5), nn.Linear(8, 3))
     network[1].running_var.fill_(0.05)
+    network.body = None  # so that it is linearised in forward mode
     return network.eval()
 
 

@@ -13,11 +13,14 @@ from torch import nn
 from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.method import run_fit
 from uqsweep.methods.core.registry import create
+from uqsweep.methods.networks.targets import Classification
 from uqsweep.methods.neural.ivon import OnlineNewton
 
 
 class OnPixels(nn.Module):
     """A linear classifier whose features are the centred pixels."""
+
+    target = Classification()
 
     def __init__(self, pixels):
         super().__init__()

@@ -28,6 +28,7 @@ def fused_step_with_a_transposed_gradient(x):
 
 
 # Each takes a vector of three ones on the device.
+UNIFORM = torch.zeros(6, 3).log_softmax(1)
 REFUSED = {
     "a tensor made with no device": (lambda x: x + torch.ones(3), MIXED),
     "a tensor from a list": (lambda x: x + torch.tensor([1, 2, 3]), MIXED),
@@ -82,7 +83,7 @@ def test_what_cuda_allows_runs_and_lands_on_the_right_device(case):
     ("method", "module", "name", "mistaken"),
     [
         ("bbb", bbb, "normal_like", lambda like, source: torch.randn(like.shape, generator=source)),
-        ("sgd", averaging, "_evaluated", lambda d, x: [(next(d), torch.ones(3) * x.labels[:3])]),
+        ("sgd", averaging, "_evaluated", lambda d, x: [(next(d), UNIFORM + 0 * x.labels[:3])]),
         ("mcd", mcd, "_masked", lambda purpose, layer, _, out: out * torch.ones(out.shape[1:])),
     ],
 )

@@ -63,7 +63,7 @@ def test_every_setting_is_a_keyword(tmp_path, monkeypatch):
     from uqsweep.orchestrator.sweep.run import Sweep
 
     planned = []
-    monkeypatch.setattr(Sweep, "describe", lambda self, **_: planned.append(self.planner.settings))
+    monkeypatch.setattr(Sweep, "dry_run", lambda self: planned.append(self.planner.settings))
     settings = {"nb": {}, "sgd": {"epochs": np.int32(2)}}
     run = sweep(
         tmp_path / "run", dry_run=True, thresholds=np.array([0.2]), folds=2, settings=settings

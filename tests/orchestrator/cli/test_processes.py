@@ -59,6 +59,8 @@ def test_ctrl_c_stops_cleanly_and_the_same_command_resumes(pictures, tmp_path):
         command,
         cwd=tmp_path,
         start_new_session=True,
+        # A shell has its background jobs ignore Ctrl-C, and pytest may be one.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -37,7 +37,8 @@ def trials(data):
     methods = [*registry.STUDY_METHODS, "hmc", "bmc", "bagging", "het", "lll", "sngp"]
     flags = {"methods": methods, "binary": "0,1", "seeds": 2, "shift": True}
     as_released = [f"{name}.pseudo_count=0" for name in ("knn", "dt", "rf", "nb")]
-    as_released += ["livi.prior_precision=25"]
+    as_released += [f"{name}.batch_norm_images=2048" for name in ("swag", "bbb", "livi")]
+    as_released += ["livi.prior_precision=25", "gb.bins=256", "precision=float32"]
     return plan(data, data.with_name("run"), *as_released, preset="quick", **flags).trials
 
 
@@ -74,7 +75,7 @@ def test_every_released_key_and_file_name_together(trials, arch, expected):
 
 
 def test_a_released_search_key(data, tmp_path):
-    planned = plan(data, tmp_path, preset="quick", search=3)
+    planned = plan(data, tmp_path, "precision=float32", preset="quick", search=3)
     (search,) = next_stage(planned.planner, pending_searches(planned.planner, planned.tasks))
     assert search.key == "c230b70fbd7ec32c289e4e127745b728"
 

@@ -49,14 +49,19 @@ def released(made_by_release, tmp_path):
     return shutil.copytree(made_by_release, tmp_path / "copy")
 
 
+def before_novelty(released):
+    return json.loads((released / "run" / "run.json").read_bytes())["format"] < 3
+
+
 def test_a_run_folder_reports_the_same_rows_and_resumes_without_work(released):
-    run, before = released / "run", results(released / "run")
+    run, before, is_early = released / "run", results(released / "run"), before_novelty(released)
     assert orchestrate("report", run).code == 0
     pd.testing.assert_frame_equal(results(run)[before.columns], before)
     again = ["--config", run / "config.yaml", "--store", run / "store", "--dry-run"]
     assert " 0 jobs are left" in orchestrate("sweep", *again, "--out", run).output
     elsewhere = orchestrate("sweep", *again, "--out", released / "new", "--split-from", run)
-    assert " 4 jobs are left" in elsewhere.output  # the novelty of the network and of the pixels
+    # Only the novelty of the network and of the pixels may be new.
+    assert f" {4 * is_early} jobs are left" in elsewhere.output
 
 
 def test_an_interrupted_run_resumes_and_repeats_no_finished_job(released, shared_ray):
@@ -68,13 +73,14 @@ def test_an_interrupted_run_resumes_and_repeats_no_finished_job(released, shared
             shutil.rmtree(folder)
     shutil.rmtree(run / "predictions")
     index = json.loads((run / "run.json").read_bytes())
+    index.pop("checksum", None)
     (run / "run.json").write_text(json.dumps(index | {"trials": {}, "complete": False}))
-    kept = record_times(run)
+    kept, left = record_times(run), 7 if before_novelty(released) else 3
 
     outcome = orchestrate(
         "sweep", "--config", run / "config.yaml", "--out", run, "--store", run / "store"
     )
-    assert (outcome.code, " 7 jobs are left" in outcome.output) == (0, True), outcome.output
+    assert (outcome.code, f" {left} jobs are left" in outcome.output) == (0, True), outcome.output
     assert kept.items() < record_times(run).items()
     columns = ["predictions", "accuracy", "nll"]
     pd.testing.assert_frame_equal(results(run)[columns], expected[columns], rtol=1e-4)
@@ -97,6 +103,8 @@ def test_a_model_and_new_exports_predict_what_their_trials_did(released):
 
 
 def test_a_model_names_the_command_that_gives_it_the_whole_rule(released):
+    if not before_novelty(released):
+        pytest.skip("its models have the whole rule")
     noise = np.random.default_rng(0).integers(0, 256, (8, 8), np.uint8)
     Image.fromarray(noise).save(file := released / "noise.png")
     said = orchestrate("predict", released / "model", file, "--out", released / "old.csv").output

@@ -84,15 +84,16 @@ def test_the_written_masks_have_the_reported_figures(data, run, model, tmp_path)
 def test_awkward_files_keep_their_own_masks_and_are_referred(data, model, tmp_path):
     (new := tmp_path / "new" / "deep").mkdir(parents=True)
     Image.open(data.parent / "images/050.png").resize((333, 70)).save(new / "a.jpg")
-    Image.new("L", (9, 9)).save(new / "a.png")
+    Image.open(data.parent / "images/051.png").resize((41, 40)).save(new / "a.png")
+    Image.new("L", (9, 9)).save(new / "b.png")
     (new.parent / "torn.png").write_bytes(b"torn")
     assert "is a folder" in orchestrate("predict", model, new, "--out", tmp_path / "p.csv").output
     assert "inside the input" in orchestrate("predict", model, new, "--out", new / "p").output
     out = tmp_path / "p"
     assert orchestrate("predict", model, new.parent, "--out", out).code == 0
     rows = pd.read_csv(out / "predictions.csv").sort_values("image", ignore_index=True)
-    assert [pixels(out / name).shape for name in rows["mask"][:2]] == [(70, 333), (9, 9)]
-    assert [reason[:5] for reason in rows["reason"][1:]] == ["blank", "unrea"]
+    assert [pixels(out / name).shape for name in rows["mask"][:3]] == [(70, 333), (40, 41), (9, 9)]
+    assert [reason[:5] for reason in rows["reason"][2:]] == ["blank", "unrea"]
     assert "already exists" in orchestrate("predict", model, new, "--out", out).output
     outline = api.predict(model, new / "a.jpg")["outline"][0]
     assert np.array_equal(outline.mask, pixels(out / rows["mask"][0]))
