@@ -43,9 +43,8 @@ def average_maps(draws: Iterable[Draw], images: Inputs, target: Target) -> Predi
                     areas[draw.chain].append(trace)
     if not weight > 0:
         raise ValueError("the method gave no draw with a positive weight")
-    found = target.summary(torch.cat([*totals.values()]).div_(weight))
-    if of_noise:
-        found["aleatoric"] = torch.special.entr(found["probabilities"]).sum(1)
+    mean = torch.cat([*totals.values()]).div_(weight)
+    found = target.summary(all_aleatoric(mean, target) if of_noise else mean)
     chains = [torch.stack([torch.cat(trace) for trace in chain]) for chain in areas.values()]
     return Prediction(
         {name: values.cpu().numpy() for name, values in found.items()},
@@ -53,6 +52,11 @@ def average_maps(draws: Iterable[Draw], images: Inputs, target: Target) -> Predi
         torch.stack(chains).cpu().double().numpy() if chains else None,
         torch.stack([torch.cat(masks) for masks in outlines.values()], 1).cpu().numpy(),
     )
+
+
+def all_aleatoric(mean: Tensor, target: Target) -> Tensor:
+    """Mean moments as those of one draw, for draws that differ only by the readers' noise."""
+    return target.moments(target.summary(mean)["probabilities"].log())
 
 
 def _reservoir() -> Iterator[int]:

@@ -17,6 +17,7 @@ from uqsweep.methods.classical.features import reducer
 from uqsweep.methods.classical.novelty import is_blank
 from uqsweep.methods.classical.projection import projector
 from uqsweep.methods.core.draws import Draw
+from uqsweep.methods.core.map_averaging import all_aleatoric
 from uqsweep.methods.core.registry import method_class
 from uqsweep.methods.networks.targets import target_of
 from uqsweep.methods.networks.views import View
@@ -111,13 +112,15 @@ def _averaged(graph: Graph, model: Model, inputs: Value) -> Value:
         return total + weight * target.moments(draw.log_probabilities(batch))
 
     (total,) = graph.call(lambda image: image[:1, 0, :1].double() * 0, graph.image)
-    staged, stage = inputs, None
+    staged, stage, of_noise = inputs, None, True
     for draw in model.state.draws(draw_seed(model.description.fit)):
         if draw.shared != stage:
             stage = draw.shared
             staged = inputs if stage is None else graph.call(stage, inputs)[0]
         (total,), weights = graph.call(partial(added, draw), total, staged), weights + draw.weight
-    return graph.call(lambda sums: sums / torch.tensor(weights, dtype=torch.float64), total)[0]
+        of_noise &= draw.of_noise
+    (mean,) = graph.call(lambda sums: sums / torch.tensor(weights, dtype=torch.float64), total)
+    return graph.call(partial(all_aleatoric, target=target), mean)[0] if of_noise else mean
 
 
 def _estimated(graph: Graph, model: Model, inputs: Value) -> Value:

@@ -138,7 +138,7 @@ def test_every_method_runs_and_converts_to_onnx(data, tmp_path, arch, hub):
     run_folder_without_ray(data, run := tmp_path / "run", methods="all", archs=arch, image_size=32)
     rows = api.results(run)
     assert (rows["status"] == "ok").all()
-    assert rows["dice"].min() > 0.4
+    assert rows["dice"].min() > 0.3  # the mean mask gets 0.16
     images = np.stack([np.resize(pixels(data.parent / "images/050.png"), (32, 32))] * 2)
     for method in ("mcd", "swag", "sghmc", "lll", "tta", "ssn"):
         model = api.export(run, tmp_path / method, method=method, onnx=True).parent
