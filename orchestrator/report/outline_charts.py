@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -35,7 +36,7 @@ def outline_charts(found: Recommendation) -> Iterator[Chart]:
     )
 
 
-def case_png(pixels: np.ndarray | None, maps: bytes, classes: int) -> bytes:
+def case_png(pixels: np.ndarray | None, maps: bytes, classes: int, has_draws: bool) -> bytes:
     """Five panels. Without the image's `pixels`, the masks are shown on grey."""
     picture = Picture.of(maps, classes)
     image = np.full(picture.truth.shape, 90) if pixels is None else pixels.squeeze()
@@ -53,6 +54,10 @@ def case_png(pixels: np.ndarray | None, maps: bytes, classes: int) -> bytes:
     scale = PowerNorm(0.5, 0, math.log(classes + 1))
     for axes, entropy in zip(panels[3:], picture[2:], strict=True):
         shown = axes.imshow(entropy, cmap="magma", norm=scale, interpolation="nearest")
+    if not has_draws:  # a black map would read as certainty
+        shown.set_visible(False)
+        centred: dict[str, Any] = {"ha": "center", "va": "center", "transform": axes.transAxes}
+        axes.text(0.5, 0.5, "One network\ndoes not measure it", fontsize=8, **centred)
     figure.colorbar(shown, ax=panels, fraction=0.015, pad=0.01).set_label("nats", fontsize=8)
     figure.savefig(png := io.BytesIO(), format="png", dpi=110, bbox_inches="tight")
     return png.getvalue()

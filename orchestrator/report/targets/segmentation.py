@@ -260,7 +260,7 @@ class OutlinePresenter(base.Presenter):
         """The image, the truth, the prediction, and the two parts of the uncertainty."""
         from uqsweep.orchestrator.report.outline_charts import case_png
 
-        return case_png(pixels, row[MAPS], classes)
+        return case_png(pixels, row[MAPS], classes, not np.isnan(row["epistemic"]))
 
 
 def _text(sample: Sample, seeds: Sequence[Outcome], metric: str) -> str:
