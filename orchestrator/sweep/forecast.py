@@ -25,7 +25,7 @@ from uqsweep.orchestrator.worker.execution import WorkerRuntime
 from uqsweep.orchestrator.worker.setup import working_gpu
 
 # The driver's own seconds, on the machine in docs/waiting.md.
-_START = 7.0  # imports here and in the workers, and Ray
+_START = 12.0  # imports here and in the workers, and Ray
 _EACH_TASK = 2.0  # its charts
 _EACH_TRIAL = 0.05  # its scores, its W&B run and its part in the report
 
