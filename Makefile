@@ -22,15 +22,16 @@ constraints:
 demo: setup
 	$(BIN)/orchestrate sweep --all --data digits --preset smoke --binary 3,8
 
-# Side by side, as each half keeps about one core busy.
+# Side by side, as each half keeps about one core busy. These folders need no shared Ray.
+WITHOUT_RAY := $(addprefix tests/orchestrator/,comparison config export planning scoring)
 test: setup
 	$(MAKE) --jobs=2 test-orchestrator test-others
 
 test-orchestrator: setup
-	$(BIN)/pytest -q tests/orchestrator
+	$(BIN)/pytest -q tests/orchestrator $(addprefix --ignore=,$(WITHOUT_RAY))
 
 test-others: setup
-	$(BIN)/pytest -q --ignore=tests/orchestrator
+	$(BIN)/pytest -q tests/data tests/methods $(WITHOUT_RAY) $(wildcard tests/test_*.py)
 
 test-slow: setup
 	$(BIN)/pytest -q -m slow

@@ -2,8 +2,12 @@
 
 import os
 import shutil
+import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from uqsweep.data.digest import digest
 from uqsweep.data.errors import InputError
@@ -61,8 +65,22 @@ def _is_online(wandb: Any) -> bool:
 
 
 def _shut_down(wandb: Any) -> None:
-    if wandb.run is None:  # else the calling program has a run of its own, which this would end
-        wandb.teardown()
+    if wandb.run is not None:  # the calling program has a run of its own, which this would end
+        return
+    # After an outage the service can wait for ever on a run that never opened.
+    (timer := threading.Timer(TIMEOUT_SECONDS, _kill_service)).start()
+    try:
+        with suppress(SystemExit):  # wandb exits with a killed service's status
+            wandb.teardown()
+    finally:
+        timer.cancel()
+
+
+def _kill_service() -> None:
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name().startswith("wandb-core"):
+                child.kill()
 
 
 class Client:

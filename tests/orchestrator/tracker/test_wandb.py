@@ -3,6 +3,7 @@
 import json
 import threading
 
+import psutil
 import pytest
 from support import faulty_plugin_file
 from support.pictures import write_class_folders
@@ -79,6 +80,17 @@ def test_an_outage_fails_no_trial_and_what_was_missed_is_sent_later(
     run_folder_without_ray(pictures, tmp_path / "run")
     assert epochs(server, "multiclass sgd small seed 0") == [1, 2, 3, 4, 5]
     assert "accuracy" in server.summaries[server.run_named("multiclass sgd small seed 0")]
+
+
+def test_closing_ends_a_service_that_does_not_answer(server, tmp_path, monkeypatch):
+    own = client.Client(tmp_path, "group")
+    own.finish(own.open("run", "run", "trial", {}), failed=False)
+    services = [c for c in psutil.Process().children() if c.name().startswith("wandb-core")]
+    service = max(services, key=psutil.Process.create_time)
+    service.suspend()
+    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.5)
+    own.close()
+    assert not service.is_running()
 
 
 def test_trials_go_on_through_an_outage_and_are_sent_when_it_ends(
