@@ -4,10 +4,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from uqsweep.orchestrator.report.writing import print_report, rescore, write_report
+from uqsweep.orchestrator.starting import collector_paused
 from uqsweep.orchestrator.storage.run_folder import RunFolder, RunInUse
 from uqsweep.orchestrator.terminal import say
 
 
+@collector_paused()
 def report_command(path: Path) -> None:
     """Score a run again and write its report. A running sweep's own files are left alone."""
     run = RunFolder.existing(path)

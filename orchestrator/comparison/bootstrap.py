@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 from uqsweep.orchestrator.scoring import metrics
 
@@ -117,10 +117,10 @@ class Bootstrap:
 
     def _binned(self, values: np.ndarray, bins: np.ndarray, count: int) -> np.ndarray:
         """Resamples × bins: the sum of the values of the images in each."""
-        shape = self._weights.shape[1], count
-        return self._by_unit @ csr_array((values.astype(float), (self._unit, bins)), shape)
+        shape = count, self._weights.shape[1]
+        return (coo_array((values.astype(float), (bins, self._unit)), shape) @ self._by_unit).T
 
     @cached_property
     def _by_unit(self) -> np.ndarray:
         """The weights in the layout that SciPy would otherwise copy them to for each product."""
-        return np.asfortranarray(self._weights)
+        return np.ascontiguousarray(self._weights.T)

@@ -192,7 +192,7 @@ class Evidence:
         ]
         return {
             part: np.array(
-                [np.hstack([getattr(f, part)[f.split == "test"] for f in folds]) for folds in seeds]
+                [np.hstack([getattr(f, part)[f.rows("test")] for f in folds]) for folds in seeds]
             )
             for part in ("aleatoric", "epistemic")
         }

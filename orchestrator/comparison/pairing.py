@@ -5,12 +5,10 @@ import pandas as pd
 import pyarrow as pa
 
 from uqsweep.data.errors import InputError
-from uqsweep.orchestrator.scoring.predicted import Predicted
+from uqsweep.orchestrator.scoring.predicted import IDENTITY, Predicted
 from uqsweep.orchestrator.scoring.targets import target_for
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
-
-_IDENTITY = ["image", "label", "split"]
 
 
 class PairedPredictions:
@@ -23,7 +21,7 @@ class PairedPredictions:
     def __init__(self, run: RunFolder, reference: TrialResult) -> None:
         self._run, self._reference = run, reference
         table = run.prediction_table(reference)
-        self._stored = table.select(_IDENTITY)
+        self._stored = table.select(IDENTITY)
         rows = self._by_image(reference, table)
         groups = run.groups()
         groups = groups[groups["test_set"] == reference.id.test_set]
@@ -57,7 +55,7 @@ class PairedPredictions:
         """A trial's predictions as arrays, which is much quicker than `table`."""
         table = self._run.prediction_table(trial, without=("entropy",))
         order = self._order_of(trial, table)
-        return self._template.with_outputs(table.drop_columns(_IDENTITY).take(order))
+        return self._template.with_outputs(table, order)
 
     def _order_of(self, trial: TrialResult, table: pa.Table) -> np.ndarray:
         """For each row of `images`, its row in the trial's table."""
@@ -65,7 +63,7 @@ class PairedPredictions:
         if classes != self.classes:
             raise self._mismatch(trial, f"their classes are {self.classes} and {classes}")
         # A sweep writes every file in one order, so this quick comparison nearly always suffices.
-        if table.select(_IDENTITY).equals(self._stored):
+        if table.select(IDENTITY).equals(self._stored):
             return self._order
         rows = self._by_image(trial, table)
         for lacking, images in (
@@ -87,7 +85,7 @@ class PairedPredictions:
         return order
 
     def _by_image(self, trial: TrialResult, table: pa.Table) -> pd.DataFrame:
-        rows = table.select(_IDENTITY).to_pandas().set_index("image")
+        rows = table.select(IDENTITY).to_pandas().set_index("image")
         if not rows.index.is_unique:
             image = rows.index[rows.index.duplicated()][0]
             raise self._refusal(f"{trial.id} predicts {image} more than once", trial)

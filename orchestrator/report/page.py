@@ -1,6 +1,7 @@
 """Write `report.html`, with its tables and charts as files of their own."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -59,6 +60,9 @@ class Section:
     lines: list[str] = field(default_factory=list)
 
 
+_Written = tuple[list[Section], list[tuple[str, str]]]  # with further questions and their answers
+
+
 def write_pages(run: RunFolder) -> None:
     """Write `report.html`, `answer.json`, `gallery.html`, `tables/` and `figures/`."""
     results, audit = results_table(run.index), run.audit()
@@ -68,7 +72,7 @@ def write_pages(run: RunFolder) -> None:
     }
     tasks = [task for task in TASKS if (task, "test") in finished]
     task = next((task for task in tasks if not target_for(task).only_detects), "")
-    others = started(run, [partial(_other_task, run, t, results) for t in tasks if t != task])
+    others = started(run, [_other_task_call(run, t, results) for t in tasks if t != task])
     main = recommend(Evidence(run, task)) if task else None
     subgroups = subgroups_of(main) if main else []
     externals = [Evidence(run, *key) for key in sorted(finished) if key[1] != "test"]
@@ -97,9 +101,12 @@ def write_pages(run: RunFolder) -> None:
         run.write("gallery.html", page)
 
 
-def _other_task(
-    run: RunFolder, task: str, results: pd.DataFrame
-) -> tuple[list[Section], list[tuple[str, str]]]:
+def _other_task_call(run: RunFolder, task: str, results: pd.DataFrame) -> Callable[[], _Written]:
+    trials = (trial for trial in run.index.trials.values() if trial.id.task == task)
+    return partial(_other_task, run.only(trials), task, results[results["task"] == task])
+
+
+def _other_task(run: RunFolder, task: str, results: pd.DataFrame) -> _Written:
     """The sections of a task that is not the first, and any answers that it adds."""
     evidence = Evidence(run, task)
     if evidence.target.only_detects:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from uqsweep.orchestrator.starting import collector_paused
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 
 Result = TypeVar("Result")
@@ -37,5 +38,5 @@ def started(run: RunFolder, calls: Sequence[Callable[[], Result]]) -> Callable[[
 
 
 def _on_one_thread(call: Callable[[], Result]) -> Result:
-    with threadpool_limits(1):
+    with threadpool_limits(1), collector_paused():
         return call()

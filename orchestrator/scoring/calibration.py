@@ -1,5 +1,7 @@
 """Temperature scaling, and what a perfectly calibrated model would score."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.special import softmax
 
@@ -45,6 +47,14 @@ def calibrated_ece(confidence: np.ndarray) -> float:
     It assumes that images are right or wrong independently, so it is too low where a patient's
     images err together.
     """
-    correct = np.random.default_rng(0).random((_SIMULATIONS, len(confidence))) < confidence
-    bins = np.eye(metrics.ECE_BINS)[metrics.confidence_bins(confidence)]
-    return float(np.abs((confidence - correct) @ bins).sum(1).mean() / len(confidence))
+    bins = metrics.confidence_bins(confidence)
+    # Counts are exact in float32.
+    members = np.eye(metrics.ECE_BINS, dtype=np.float32).take(bins, 0)
+    right = (_uniforms(len(confidence)) < confidence).astype(np.float32) @ members
+    gaps = np.bincount(bins, confidence, metrics.ECE_BINS) - right
+    return float(np.abs(gaps).sum() / _SIMULATIONS / len(confidence))
+
+
+@lru_cache(maxsize=1)
+def _uniforms(images: int) -> np.ndarray:
+    return np.random.default_rng(0).random((_SIMULATIONS, images))

@@ -49,11 +49,27 @@ def rate_p_value(failed: np.ndarray, groups: np.ndarray, rate: float) -> float:
     With one image a patient it is the exact binomial test. With more it uses Kish's effective
     number of patients, as if each one's images all failed or passed together.
     """
-    p_values = [0.0 if len(failed) else 1.0]
-    for weights, patient_weight in _weightings(groups):
-        cases, failures = weights.sum() / patient_weight, weights @ failed / patient_weight
-        p_values.append(betainc(max(cases - failures, 1e-9), failures + 1, 1 - rate))
-    return float(max(p_values))
+    return float(rate_p_values(failed, groups, rate, np.ones((1, len(failed)), bool))[0])
+
+
+def rate_p_values(
+    failed: np.ndarray, groups: np.ndarray, rate: float, kept: np.ndarray
+) -> np.ndarray:
+    """`rate_p_value` among the images that each row of `kept` marks. With none it is 1."""
+    patient = _numbered(groups)
+    shape = len(kept), patient.max(initial=0) + 1
+    cells = (np.arange(len(kept))[:, None] * shape[1] + patient).ravel()
+    sizes, failures = (
+        np.bincount(cells, marks.ravel(), math.prod(shape)).reshape(shape)
+        for marks in (kept, kept * failed)
+    )
+    images = sizes.sum(1)
+    per_image = images / np.maximum(np.square(sizes).sum(1), 1)  # of an effective patient
+    # With images equal, and with patients equal.
+    cases = np.array([images * per_image, np.count_nonzero(sizes, 1)])
+    bad = np.array([failures.sum(1) * per_image, (failures / np.maximum(sizes, 1)).sum(1)])
+    p_values = betainc(np.maximum(cases - bad, 1e-9), bad + 1, 1 - rate).max(0)
+    return np.where(images > 0, p_values, 1.0)
 
 
 def least_for_rate(rate: float, assurance: float) -> int:
@@ -75,13 +91,9 @@ def learn_then_test(
     Guarantee (Angelopoulos et al. 2021, fixed-sequence testing): with probability `assurance` over
     calibration sets, the result is safe or None. The levels must be chosen without these images.
     """
-    passed = None
-    for level in levels:
-        kept = scores >= level
-        if rate_p_value(wrong[kept], groups[kept], rate) > 1 - assurance:
-            break
-        passed = float(level)
-    return passed
+    safe = rate_p_values(wrong, groups, rate, scores >= levels[:, None]) <= 1 - assurance
+    passed = levels[np.logical_and.accumulate(safe)]
+    return float(passed[-1]) if len(passed) else None
 
 
 def sensitivity_threshold(
@@ -136,9 +148,13 @@ def _cutoff(probabilities: np.ndarray, groups: np.ndarray, coverage: float) -> f
 def _weightings(groups: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
     """Each image's weight and a typical patient's: with images equal, and with patients equal."""
     if len(groups):
-        # A report comes here 200,000 times, with patients that are numbered already.
-        is_numbered = groups.dtype.kind == "i" and 0 <= groups.min() <= groups.max() < 10**4
-        patient = groups if is_numbered else np.unique(groups, return_inverse=True)[1]
-        sizes = np.bincount(patient)
+        sizes = np.bincount(patient := _numbered(groups))
         yield np.ones(len(groups)), float(sizes @ sizes / len(groups))
         yield 1 / sizes[patient], 1.0
+
+
+def _numbered(groups: np.ndarray) -> np.ndarray:
+    """Each image's patient as a small number. A report passes such numbers, thousands of times."""
+    if groups.dtype.kind == "i" and len(groups) and 0 <= groups.min() <= groups.max() < 10**4:
+        return groups
+    return np.unique(groups, return_inverse=True)[1]

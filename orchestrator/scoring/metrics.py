@@ -1,15 +1,15 @@
 """The metrics, which docs/run-folder.md defines. One that is undefined is NaN, never 0."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr
 
 ECE_BINS = 15  # equal-width bins, the usual number since Guo et al. (2017)
+_BIN_EDGES = np.arange(1, ECE_BINS) / ECE_BINS
 PROBABILITY_FLOOR = 1e-12  # keeps the log of a zero probability finite
 FIXED_SPECIFICITY = 0.9  # a round number, which the report states beside the sensitivity there
-SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 class Curve(NamedTuple):
@@ -85,14 +85,16 @@ def probability_metrics(probabilities: np.ndarray, labels: np.ndarray) -> dict[s
     """The metrics that need no threshold. Over two classes, curves give one-vs-rest means."""
     classes = probabilities.shape[1]
     confidence, correct = top_class(probabilities, labels)
-    rated = [1] if classes == 2 else np.unique(labels)
+    rated = [1] if classes == 2 else _present(labels)
     return {
         "auroc": mean(np.array([auroc(probabilities[:, c], labels == c) for c in rated])),
         "average_precision": mean(
             np.array([average_precision(probabilities[:, c], labels == c) for c in rated])
         ),
         "nll": mean(log_losses(probabilities, labels)),
-        "brier": mean(np.square(probabilities - np.eye(classes)[labels]).sum(1)),
+        "brier": _ratio(
+            np.square(probabilities - np.eye(classes).take(labels, 0)).sum(), len(labels)
+        ),
         "ece": ece(confidence, correct),
         "confidence_correct": mean(confidence[correct]),
         "confidence_incorrect": mean(confidence[~correct]),
@@ -113,22 +115,28 @@ def ood_metrics(
 
 def set_metrics(sets: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     """How often the sets hold the true class, overall and in the worst class, and their size."""
-    covered = sets[np.arange(len(labels)), labels]
+    covered = of_class(sets, labels)
     return {
         "coverage": mean(covered),
-        "worst_class_coverage": min(mean(covered[labels == c]) for c in np.unique(labels)),
-        "set_size": mean(sets.sum(1)),
+        "worst_class_coverage": min(mean(covered[labels == c]) for c in _present(labels)),
+        "set_size": _ratio(np.count_nonzero(sets), len(sets)),
     }
 
 
 def top_class(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each image's confidence (its largest probability), and whether that class is right."""
-    return probabilities.max(1), probabilities.argmax(1) == labels
+    top = probabilities.argmax(1)
+    return of_class(probabilities, top), top == labels
+
+
+def of_class(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """From images × classes, each image's value in the given class."""
+    return values[np.arange(len(classes)), classes]
 
 
 def log_losses(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each image's negative log probability of its true class, in nats. Their mean is the NLL."""
-    likelihood = probabilities[np.arange(len(labels)), labels].astype(np.float64)
+    likelihood = of_class(probabilities, labels).astype(np.float64)
     return -np.log(np.maximum(likelihood, PROBABILITY_FLOOR))
 
 
@@ -139,8 +147,7 @@ def entropy(probabilities: np.ndarray) -> np.ndarray:
 
 def confidence_bins(confidence: np.ndarray) -> np.ndarray:
     """Each confidence's ECE bin. A value on an edge belongs to the upper bin."""
-    edges = np.arange(1, ECE_BINS) / ECE_BINS
-    return np.searchsorted(edges, confidence, side="right")
+    return _BIN_EDGES.searchsorted(confidence, "right")
 
 
 def ece(confidence: np.ndarray, correct: np.ndarray) -> float:
@@ -154,16 +161,26 @@ def ece(confidence: np.ndarray, correct: np.ndarray) -> float:
 
 def risk_curve(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
     """Error rate among the k most confident images, for each k, averaged over the order of ties."""
-    _, level, counts = np.unique(-confidence, return_inverse=True, return_counts=True)
-    errors = np.repeat(np.bincount(level, ~correct) / counts, counts)
+    order = (-confidence).argsort()
+    ranked, errors = confidence[order], ~correct[order]
+    if not (differs := ranked[1:] != ranked[:-1]).all():
+        tie = np.append(0, differs.cumsum())
+        errors = (np.bincount(tie, errors) / np.bincount(tie))[tie]
     return errors.cumsum() / np.arange(1, len(errors) + 1)
 
 
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
     """The chance that a positive image scores above a negative one, with a tie counting half."""
-    negatives = np.sort(scores[~positive])
-    below, not_above = (np.searchsorted(negatives, scores[positive], s) for s in SIDES)
-    return _ratio((below + not_above).sum() / 2, len(negatives) * positive.sum())
+    positives, negatives = (np.sort(scores.compress(side)) for side in (positive, ~positive))
+    return _ratio(beaten(negatives, positives).sum(), len(negatives) * len(positives))
+
+
+def beaten(rivals: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """How many of the sorted `rivals` lie below each score, with a tie counting half.
+
+    It is several times quicker if the scores are sorted too.
+    """
+    return (rivals.searchsorted(scores) + rivals.searchsorted(scores, "right")) / 2
 
 
 def placements(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
@@ -173,10 +190,10 @@ def placements(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
     """
     shares = np.full(len(scores), np.nan)
     if positive.any() and not positive.all():
-        for own, signed in ((positive, scores), (~positive, -scores)):
-            others = np.sort(signed[~own])
-            below = sum(np.searchsorted(others, signed[own], side) for side in SIDES)
-            shares[own] = below / (2 * len(others))
+        order = scores.argsort()
+        ups, downs = order.compress(marks := positive[order]), order.compress(~marks)
+        shares[ups] = beaten(scores[downs], scores[ups]) / len(downs)
+        shares[downs] = (len(ups) - beaten(scores[ups], scores[downs])) / len(ups)
     return shares
 
 
@@ -191,7 +208,11 @@ def curve(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None =
 
 def average_precision(scores: np.ndarray, positive: np.ndarray) -> float:
     """The area under the precision-recall curve. Guessing scores the share of positives."""
-    return float(curve(scores, positive).average_precision()[0]) if positive.any() else math.nan
+    positives = np.sort(scores.compress(positive))
+    found, flagged = (
+        len(own) - own.searchsorted(positives) for own in (positives, np.sort(scores))
+    )
+    return mean(found / flagged)
 
 
 def fpr_at_95_tpr(scores: np.ndarray, positive: np.ndarray) -> float:
@@ -205,6 +226,10 @@ def fpr_at_95_tpr(scores: np.ndarray, positive: np.ndarray) -> float:
 def mean(values: np.ndarray) -> float:
     """The mean, or NaN without a warning if there are no values."""
     return _ratio(values.sum(), len(values))
+
+
+def _present(labels: np.ndarray) -> np.ndarray:
+    return np.bincount(labels).nonzero()[0]
 
 
 def _ratio(numerator: float, denominator: float) -> float:

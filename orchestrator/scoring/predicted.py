@@ -1,7 +1,7 @@
 """A prediction table as arrays, since a report reads thousands and pandas would take minutes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,9 @@ from uqsweep.data.kinds import CLASSIFICATION, label_values
 from uqsweep.orchestrator.scoring import metrics
 from uqsweep.orchestrator.scoring.decisions import Threshold, confidence_in_decision, decide
 from uqsweep.orchestrator.scoring.novelty import PREFIX, SCORES, uncertainty_scores
+
+IDENTITY = ["image", "label", "split"]  # the columns that say which image a row is of
+_ALL = slice(None)
 
 
 class Scored(NamedTuple):
@@ -27,7 +30,8 @@ class Scored(NamedTuple):
     @property
     def known(self) -> "Scored":
         """Only the images of classes that the model was trained on."""
-        return Scored(self.probabilities[self.labels >= 0], self.labels[self.labels >= 0])
+        known = self.labels >= 0
+        return self if known.all() else Scored(*(values.compress(known, 0) for values in self))
 
     def hits(self, threshold: Threshold) -> np.ndarray:
         """True for each image that `decide` gets right at this threshold."""
@@ -56,6 +60,8 @@ class Predicted:
     familiarity: dict[str, np.ndarray]
     columns: list[str]  # of the table, that `scored.probabilities` holds
     kind: str
+    # `with_outputs` passes it on, so that thousands of trials compare their splits' names once.
+    _rows: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -74,10 +80,10 @@ class Predicted:
         scored = Scored(_matrix(table, columns), numbers[labels.indices.to_numpy()])
         return cls(classes, scored, splits, **_outputs(table), columns=columns, kind=kind)
 
-    def with_outputs(self, table: pa.Table) -> "Predicted":
-        """Another model's predictions, from a table of the same images in the same order."""
-        scored = Scored(_matrix(table, self.columns), self.scored.labels)
-        return replace(self, scored=scored, **_outputs(table))
+    def with_outputs(self, table: pa.Table, order: np.ndarray | slice = _ALL) -> "Predicted":
+        """Another model's predictions, from a table whose rows in `order` are the same images."""
+        scored = Scored(_matrix(table, self.columns)[order], self.scored.labels)
+        return replace(self, scored=scored, **_outputs(table, order))
 
     @property
     def novelty(self) -> np.ndarray:
@@ -91,16 +97,17 @@ class Predicted:
         """`novelty` in the same order, on a scale that folds share whatever score each chose."""
         if "novelty" not in self.familiarity:
             return self.novelty
-        familiar = np.sort(self.novelty[self.scored.labels >= 0])
-        below = sum(np.searchsorted(familiar, self.novelty, side) for side in metrics.SIDES)
-        return np.asarray(below) / max(1, 2 * len(familiar))
+        order, ranks = self.novelty.argsort(), np.empty(len(self.novelty))
+        ranked = self.novelty[order]
+        familiar = ranked[self.scored.labels[order] >= 0]
+        ranks[order] = metrics.beaten(familiar, ranked) / max(1, len(familiar))
+        return ranks
 
     @property
     def novelty_scores(self) -> dict[str, np.ndarray]:
         """Every score that the table gives, by name."""
         stored = {s: self.familiarity[PREFIX + s] for s in SCORES if PREFIX + s in self.familiarity}
-        entropy = metrics.entropy(self.scored.probabilities)
-        return stored or uncertainty_scores(entropy, self.epistemic)
+        return stored or uncertainty_scores(metrics.entropy(self.scored[0]), self.epistemic)
 
     @property
     def chosen_score(self) -> str | None:
@@ -112,8 +119,13 @@ class Predicted:
 
     def in_split(self, name: str) -> Scored:
         """The images of one split: validation, calibration or test."""
-        chosen = self.split == name
-        return Scored(self.scored.probabilities[chosen], self.scored.labels[chosen])
+        return Scored(*(values.take(self.rows(name), 0) for values in self.scored))
+
+    def rows(self, split: str) -> np.ndarray:
+        """The positions of a split's images."""
+        if split not in self._rows:
+            self._rows[split] = np.flatnonzero(self.split == split)
+        return self._rows[split]
 
 
 def classes_of(columns: Iterable[str]) -> list[str]:
@@ -128,9 +140,9 @@ def _matrix(table: pa.Table, columns: list[str]) -> np.ndarray:
     return np.column_stack([table[column].to_numpy() for column in columns])
 
 
-def _outputs(table: pa.Table) -> dict[str, Any]:
+def _outputs(table: pa.Table, order: np.ndarray | slice = _ALL) -> dict[str, Any]:
     further = [c for c in table.column_names if c in ("blank", "novelty") or c.startswith(PREFIX)]
     return {
-        **{column: table[column].to_numpy() for column in ("aleatoric", "epistemic")},
-        "familiarity": {column: table[column].to_numpy() for column in further},
+        **{column: table[column].to_numpy()[order] for column in ("aleatoric", "epistemic")},
+        "familiarity": {column: table[column].to_numpy()[order] for column in further},
     }

@@ -60,14 +60,12 @@ class Cases(NamedTuple):
         columns, count = predicted.familiarity, len(groups)
         novelty = columns.get(PREFIX + FOR_REFERRAL, columns.get("novelty", np.full(count, np.nan)))
         blank = columns.get("blank", np.zeros(count, bool))
-        everything = cls(
-            predicted.scored.probabilities, novelty, blank, predicted.scored.labels, groups
-        )
-        return everything.among(predicted.split == split)
+        everything = predicted.scored.probabilities, novelty, blank, predicted.scored.labels, groups
+        return cls(*(values.take(predicted.rows(split), 0) for values in everything))
 
     def among(self, chosen: np.ndarray) -> "Cases":
         """Only the chosen images."""
-        return Cases(*(values[chosen] for values in self))
+        return Cases(*(values.compress(chosen, 0) for values in self))
 
     @property
     def usable(self) -> "Cases":
@@ -140,10 +138,15 @@ def _for_sensitivity(cases: Cases, sensitivity: float, promises: Promises) -> tu
 
 def novelty_cutoff(novelty: np.ndarray, quantile: float) -> float | None:
     """The most novelty that is let through. None if the predictions have no such score."""
-    if np.isnan(novelty).all():
+    if not len(known := novelty[~np.isnan(novelty)]):
         return None
     # Rounded down, so that even among few images one stray does not set it.
-    return float(np.nanquantile(novelty, quantile, method="lower") * (1 + MARGIN))
+    return float(_lower_quantiles(known, np.array(quantile)) * (1 + MARGIN))
+
+
+def _lower_quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """NumPy's quantiles with `method="lower"`, in a tenth of the time."""
+    return np.sort(values)[((len(values) - 1) * shares).astype(int)]
 
 
 def _passing(
@@ -161,11 +164,9 @@ def _levels(rule: Rule, validation: Cases, promises: Promises) -> np.ndarray:
     if not len(confidence):
         return np.zeros(1)
     shares = np.arange(1, _LEVELS) / _LEVELS
-    levels = np.unique([0, *np.quantile(confidence, shares, method="lower") * (1 - MARGIN)])
+    levels = np.unique(np.append(0, _lower_quantiles(confidence, shares) * (1 - MARGIN)))
     # Observed errors are few and noisy, so they are averaged with those that the model expects.
     expected = (wrong + 1 - confidence) / 2
-    p_values = [
-        guarantees.rate_p_value(expected[kept], groups[kept], promises.target_error)
-        for kept in confidence >= levels[:, None]
-    ]
+    kept = confidence >= levels[:, None]
+    p_values = guarantees.rate_p_values(expected, groups, promises.target_error, kept)
     return levels[np.argmin(p_values) :: -1]

@@ -48,16 +48,16 @@ def score(
 ) -> list[dict[str, float | None]]:
     """A trial's metrics: one entry, or in the binary task one for each threshold."""
     test, validation = predicted.in_split("test"), predicted.in_split("validation")
-    common = {"epistemic": metrics.mean(predicted.epistemic[predicted.split == "validation"])}
+    common = {"epistemic": metrics.mean(predicted.epistemic[predicted.rows("validation")])}
     if task == "ood" or (test.labels < 0).any():  # an external set may bring unknown classes
-        scores = predicted.novelty[predicted.split == "validation"]
+        scores = predicted.novelty[predicted.rows("validation")]
         common["validation_ood_auroc"] = metrics.auroc(scores, validation.labels < 0)
         common |= unseen_metrics([predicted])
     if task == "ood":
         return [defined(common)]
     test = test.known
-    on_validation = metrics.probability_metrics(*validation)
-    common |= {f"validation_{name}": on_validation[name] for name in ("nll", "ece")}
+    common["validation_nll"] = metrics.mean(metrics.log_losses(*validation))
+    common["validation_ece"] = metrics.ece(*metrics.top_class(*validation))
     common |= metrics.probability_metrics(*test)
     rows = []
     for threshold in thresholds if task == "binary" else [None]:

@@ -25,7 +25,7 @@ def uncertainty_metrics(folds: Sequence[Predicted], task: str) -> dict[str, floa
     }
     if (test.labels < 0).any():
         found |= unseen_metrics(folds)
-    probabilities, labels = known = test.known
+    probabilities, labels = test.known
     if task == "ood" or not len(labels):
         return found
     confidence, correct = metrics.top_class(probabilities, labels)
@@ -34,7 +34,7 @@ def uncertainty_metrics(folds: Sequence[Predicted], task: str) -> dict[str, floa
         "calibrated_ece": calibrated_ece(confidence),
         "confidence_correct": metrics.mean(confidence[correct]),
         "confidence_incorrect": metrics.mean(confidence[~correct]),
-        "confident_misses": float(confident_misses(known).sum()),
+        "confident_misses": float(confident_misses(confidence, correct).sum()),
         "accuracy_after_referral": 1 - metrics.risk_curve(confidence, correct)[kept - 1],
     }
     return found
@@ -51,9 +51,8 @@ def unseen_metrics(folds: Sequence[Predicted]) -> dict[str, float]:
     }
 
 
-def confident_misses(scored: Scored) -> np.ndarray:
+def confident_misses(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
     """True for each image that is given a wrong class with a probability of `CONFIDENT` or more."""
-    confidence, correct = metrics.top_class(*scored)
     return ~correct & (confidence >= CONFIDENT)
 
 
@@ -62,4 +61,4 @@ def _all_tested(folds: Sequence[Predicted]) -> Scored:
 
 
 def _on_test_images(folds: Sequence[Predicted], values: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate([v[fold.split == "test"] for fold, v in zip(folds, values, strict=True)])
+    return np.concatenate([v[fold.rows("test")] for fold, v in zip(folds, values, strict=True)])

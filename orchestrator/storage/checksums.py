@@ -65,7 +65,11 @@ def verified_json(content: bytes) -> dict[str, Any]:
 def sealed_parquet(table: pd.DataFrame) -> bytes:
     """A Parquet file with a checksum in its footer, for `verified`."""
     arrow, buffer = pa.Table.from_pandas(table, preserve_index=False), io.BytesIO()
-    with pq.ParquetWriter(buffer, arrow.schema) as writer:
+    # Nothing reads the statistics, and a dictionary of measurements only adds size and time.
+    texts: Any = [field.name for field in arrow.schema if not pa.types.is_floating(field.type)]
+    with pq.ParquetWriter(
+        buffer, arrow.schema, use_dictionary=texts, write_statistics=False
+    ) as writer:
         writer.write_table(arrow)
         writer.add_key_value_metadata({"checksum": PLACEHOLDER})
     return sealed(buffer.getvalue())

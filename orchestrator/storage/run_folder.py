@@ -1,8 +1,9 @@
 """Read and write a run folder."""
 
+import copy
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,6 +45,12 @@ class RunFolder:
         if not (path / "run.json").is_file():
             raise InputError(f"{path} is not a run folder. Pass the --out of a sweep.")
         return cls(path)
+
+    def only(self, trials: Iterable[TrialResult]) -> "RunFolder":
+        """The run with only these trials, which is quicker to send to a process. Never save it."""
+        part = copy.copy(self)
+        part.index = self.index.model_copy(update={"trials": {t.id.slug: t for t in trials}})
+        return part
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -126,11 +126,11 @@ class Collector:
                 table = with_novelty(table, distances, target.is_unseen(images["label"], classes))
             file, stored = f"predictions/{identity.slug}.parquet", pa.table(table)
             self._run.write(file, sealed_parquet(table))
-            chosen = target.read(stored, details).chosen_score
-            own = details | {"temperature": temperature, "ood_score": chosen}
+            predicted = target.read(stored, details)
+            own = details | {"temperature": temperature, "ood_score": predicted.chosen_score}
             own |= target.fitted(arrays, temperature)
             result = self._record(trial, identity, status="ok", predictions=file, details=own)
-            result.scores = scores_of(self._run, result, stored)
+            result.scores = scores_of(self._run, result, stored, predicted)
             if target.scores_need_rule and identity.test_set == "test":
                 self._rescore_twins(identity)
         del self.open[trial.id.slug]

@@ -38,12 +38,13 @@ class ClassCriteria(Criteria):
         # Ranking takes time, and only `ood_auroc` reads it, which needs unseen classes.
         has_unseen = (predicted.scored.labels < 0).any()
         novelty = predicted.novelty_rank if has_unseen else np.zeros(len(predicted.split))
+        likeliest = decide(scored.probabilities, plain)
         return Outcome(
             *scored,
-            decide(scored.probabilities, threshold),
-            decide(scored.probabilities, plain),
+            likeliest if threshold == plain else decide(scored.probabilities, threshold),
+            likeliest,
             referrals(scored.labels.shape, decided),
-            novelty[predicted.split == split],
+            novelty[predicted.rows(split)],
         )
 
     def needs_rule(self, metric: str) -> bool:

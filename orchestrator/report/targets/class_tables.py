@@ -33,7 +33,6 @@ from uqsweep.orchestrator.scoring import metrics
 from uqsweep.orchestrator.scoring.decisions import plain_threshold
 from uqsweep.orchestrator.scoring.guarantees import least_for_coverage
 from uqsweep.orchestrator.scoring.novelty import FOR_REFERRAL, SCORES
-from uqsweep.orchestrator.scoring.predicted import Scored
 from uqsweep.orchestrator.scoring.referral import Promises
 from uqsweep.orchestrator.scoring.targets import target_for
 from uqsweep.orchestrator.scoring.uncertainty import CONFIDENT, REFERRED, confident_misses
@@ -152,7 +151,7 @@ def class_table(evidence: Evidence) -> Table:
     for candidate in evidence.ranked("balanced_accuracy", evidence.scaled):
         pooled = Outcome.joined(evidence.outcomes(candidate))
         sensitivity, specificity = metrics.class_rates(pooled.confusion)
-        missed = confident_misses(Scored(pooled.probabilities, pooled.labels))
+        missed = confident_misses(*metrics.top_class(pooled.probabilities, pooled.labels))
         seeds = len(evidence.records[candidate].seeds)
         for label, name in enumerate(evidence.classes):
             misses = missed[pooled.labels == label].sum() / seeds
