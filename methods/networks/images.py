@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from uqsweep.methods.networks.heartbeat import beat
 
 _LUMA = (0.299, 0.587, 0.114)  # weights of red, green and blue in grey, from ITU-R BT.601
+_MOST_HELD_FEATURES = 2**25  # bytes; a head's steps are short enough for a slow gather to show
 
 
 class Masks(NamedTuple):
@@ -92,10 +94,10 @@ class Images:
     def take(self, indices: Tensor) -> Tensor:
         """Float images in [0, 1], batch × channels × size × size, with channels last in memory."""
         beat()
-        if self._device.type == "cuda" and self._resident is None:
-            self._upload_if_small()
+        if self._resident is None and self._is_worth_holding:
+            self._resident = torch.from_numpy(self._pixels[self._rows]).to(self._device)
         if self._resident is not None:
-            pixels = self._resident[indices]
+            pixels = self._resident.index_select(0, indices.to(self._device))
         else:
             rows = self._rows[indices.cpu().numpy()]
             pixels = torch.from_numpy(self._pixels[rows]).to(self._device)
@@ -103,7 +105,7 @@ class Images:
 
     def _labels_at(self, indices: Tensor) -> Tensor:
         if self.masks is None:
-            return self.labels[indices]
+            return self.labels.index_select(0, indices)
         rows = self.masks.rows[indices.cpu().numpy()]
         return torch.from_numpy(self.masks.array[rows]).to(self._device)
 
@@ -115,13 +117,13 @@ class Images:
             images = (images * self._luma).sum(-1, keepdim=True).round()
         return (images / 255).permute(0, 3, 1, 2).expand(-1, self._channels, -1, -1)
 
-    def _upload_if_small(self) -> None:
-        memory = torch.cuda.get_device_properties(self._device).total_memory
-        if (
-            len(self) * math.prod(self._pixels.shape[1:]) * self._pixels.dtype.itemsize
-            < memory // 8
-        ):
-            self._resident = torch.from_numpy(self._pixels[self._rows]).to(self._device)
+    @cached_property
+    def _is_worth_holding(self) -> bool:
+        """Whether to copy all the images to the device at once."""
+        size = len(self) * math.prod(self._pixels.shape[1:]) * self._pixels.dtype.itemsize
+        if self._device.type == "cuda":
+            return size < torch.cuda.get_device_properties(self._device).total_memory // 8
+        return self._pixels.shape[1] == 1 and size < _MOST_HELD_FEATURES
 
 
 class EncodedImages(Images):

@@ -202,6 +202,7 @@ class Chain(torch.optim.Optimizer):
             tensor.data = values.as_strided(*layout).copy_(tensor.detach())
             tensor.grad = gradient.as_strided(*layout)
         super().__init__(weights.split(_BLOCK), {"lr": sampler.lr, "steps": 0})
+        self._gradient_blocks = self._gradients.split(_BLOCK)
         self._sampler, self._images, self._burn_in_steps = sampler, images, burn_in_steps
         self._temperature, self._precision = temperature, float(sampler.prior_precision)
 
@@ -213,7 +214,7 @@ class Chain(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         """Draw the noise and apply the sampler's move, one block of weights at a time."""
         sampler, group = self._sampler, self.param_groups[0]
-        for weights, gradient in zip(group["params"], self._gradients.split(_BLOCK), strict=True):
+        for weights, gradient in zip(group["params"], self._gradient_blocks, strict=True):
             step = Step(
                 size=group["lr"],
                 heat=self._temperature / self._images,

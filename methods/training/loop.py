@@ -13,6 +13,7 @@ from uqsweep.methods.networks.network import Network
 from uqsweep.methods.networks.precision import bfloat16_bodies, tf32_convolutions
 from uqsweep.methods.networks.targets.base import Loss
 from uqsweep.methods.training.augmentation import randomly_translated
+from uqsweep.methods.training.head_gradients import head_backward
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -43,6 +44,7 @@ def train(
     `stateful` is whatever else training or the caller's loop body changes. An epoch passes over
     the images until it has taken `least_steps`.
     """
+    is_plain = not (forward or penalty or loss or context.problem.mixed_precision)
     forward = forward or network
     passes = passes_an_epoch(len(context.train), batch_size, least_steps)
     steps = epoch_steps(context, batch_size, least_steps)
@@ -50,7 +52,17 @@ def train(
     def changed(images: Tensor) -> Tensor:
         return randomly_translated(augment(images), translation)
 
+    def by_autograd(batch: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        with tf32_convolutions(True):
+            with bfloat16_bodies(context.device, context.problem.mixed_precision):
+                outputs = forward(batch)
+            nll = (loss or context.nll)(outputs, labels)
+            (nll + penalty() if penalty else nll).backward()
+        return outputs, nll.detach()
+
     for epoch in context.epochs(epochs, network=network, optimizer=optimizer, **stateful):
+        # Chosen anew, since the caller may have changed the network after an epoch.
+        backward = (is_plain and head_backward(network, context.target)) or by_autograd
         set_training(network, dropout)
         total = torch.zeros((), device=context.device)
         batches = (batch for _ in range(passes) for batch in context.train.shuffled(batch_size))
@@ -59,16 +71,11 @@ def train(
                 for group in optimizer.param_groups:
                     group["lr"] = lr_at(step) * group.get("lr_factor", 1.0)
             optimizer.zero_grad()
-            batch, labels = context.target.augmented(changed, batch, labels)
-            with tf32_convolutions(True):
-                with bfloat16_bodies(context.device, context.problem.mixed_precision):
-                    outputs = forward(batch)
-                nll = (loss or context.nll)(outputs, labels)
-                (nll + penalty() if penalty else nll).backward()
+            outputs, nll = backward(*context.target.augmented(changed, batch, labels))
             if gradient_limit:
                 nn.utils.clip_grad_norm_(network.parameters(), gradient_limit)
             optimizer.step()
-            total += nll.detach()
+            total += nll
         network.eval()
         with bfloat16_bodies(context.device, context.problem.mixed_precision):
             context.report(train_nll=total.item() / steps, **validation_metrics(context, forward))
