@@ -86,7 +86,7 @@ class GaussianProcess(Learner):
         start = _scattered(features, labels, min(self.inducing, len(features)))
         model = _model(start, context.problem.classes, noisy)
         model(start)  # GPyTorch initialises itself, at random, on its first call
-        optimizer = torch.optim.Adam(model.parameters())
+        optimizer = torch.optim.Adam(model.parameters(), fused=True)
         for epoch in context.epochs(self.epochs, model=model, optimizer=optimizer):
             optimizer.param_groups[0]["lr"] = self.lr * cosine_decay(epoch / self.epochs)
             losses = []
@@ -139,11 +139,12 @@ def marginals_and_kl(model: Any, features: Tensor) -> tuple[Normal, Tensor]:
     """Each latent function's posterior at these images, and the KL divergence from the prior.
 
     It is what calling the model gives, in half the time: the inducing values are whitened, so
-    both take a few dense products, and none of GPyTorch's lazy operators.
+    both take a few dense products, and none of GPyTorch's lazy operators. The largest terms are
+    sums of squares, which cancel nothing, so float32 is enough for them.
     """
     strategy, kernel = model.variational_strategy, model.kernel
     posterior, count = strategy._variational_distribution, len(strategy.inducing_points)
-    mean, root = posterior.variational_mean, posterior.chol_variational_covar.tril()
+    mean, root = posterior.variational_mean, posterior.chol_variational_covar.float().tril()
     points = torch.cat([strategy.inducing_points, features]) / kernel.base_kernel.lengthscale
     lengths = points.square().sum(1) / 2
     exponents = points[:count] @ points.T - lengths[:count, None] - lengths
@@ -151,9 +152,10 @@ def marginals_and_kl(model: Any, features: Tensor) -> tuple[Normal, Tensor]:
     jittered = own + strategy.jitter_val * torch.eye(count, dtype=own.dtype)
     weights = torch.linalg.solve_triangular(torch.linalg.cholesky(jittered), across, upper=False)
     unexplained = kernel.outputscale + strategy.jitter_val - weights.square().sum(0)
-    spread = (root.mT.flatten(0, 1) @ weights).square().unflatten(0, (-1, count)).sum(1)
+    products = root.mT.flatten(0, 1) @ weights.float()
+    spread = (products * products).unflatten(0, (-1, count)).sum(1)
     log_determinant = root.diagonal(dim1=1, dim2=2).square().log().sum()
-    divergence = (root.square().sum() + mean.square().sum() - mean.numel() - log_determinant) / 2
+    divergence = ((root * root).sum() + mean.square().sum() - mean.numel() - log_determinant) / 2
     deviation = (unexplained + spread).clamp(min=1e-10).sqrt()
     return Normal(mean @ weights, deviation, validate_args=False), divergence
 

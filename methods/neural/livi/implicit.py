@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.func import jacfwd, jvp, vjp
+from torch.func import jacfwd, vjp
 from torch.nn.functional import elu
 
 Function = Callable[[Tensor], Tensor]
@@ -58,7 +58,7 @@ def smallest_entropy(generate: Function, latent: Tensor, sigma: float, direction
 
     The bound holds if `direction` is the unit vector that J shrinks most. Any other gives more.
     """
-    image = jvp(generate, (latent,), (direction,))[1]
+    image = _jacobian_products(generate, latent)[0](direction)
     size = len(latent)
     log_variance = (image.square().sum() + sigma**2).log().double()
     return size * log_variance / 2 + _constant(len(image), size, sigma)
@@ -67,16 +67,12 @@ def smallest_entropy(generate: Function, latent: Tensor, sigma: float, direction
 @torch.no_grad()
 def weakest_direction(generate: Function, latent: Tensor, start: Tensor, iterations: int) -> Tensor:
     """J's smallest right singular vector, by LOBPCG. Stopping early overestimates its value."""
-
-    def push(vector: Tensor) -> Tensor:
-        return jvp(generate, (latent,), (vector,))[1]
-
-    pull = vjp(generate, latent)[1]
+    push, pull = _jacobian_products(generate, latent)
     direction = start / start.norm()
     image = push(direction)
     previous: list[Tensor] = []
     for _ in range(iterations):
-        residual = pull(image)[0] - image.square().sum() * direction
+        residual = pull(image) - image.square().sum() * direction
         basis = torch.linalg.qr(torch.stack([direction, residual, *previous], 1))[0]
         # The first column is the direction again, up to its sign.
         first = image * (basis[:, 0] @ direction)
@@ -85,6 +81,16 @@ def weakest_direction(generate: Function, latent: Tensor, start: Tensor, iterati
         previous = [basis[:, 1:] @ mix[1:]]
         direction, image = basis @ mix, mix @ images
     return direction
+
+
+def _jacobian_products(generate: Function, latent: Tensor) -> tuple[Function, Function]:
+    """v ↦ J v and u ↦ Jᵀ u.
+
+    The first is the transpose of the second. Forward mode would run the generator again for each v.
+    """
+    weights, backward = vjp(generate, latent)[:2]
+    transposed = vjp(backward, torch.zeros_like(weights))[1]
+    return lambda v: transposed((v,))[0], lambda u: backward(u)[0]
 
 
 def _least_eigenvector(gram: Tensor) -> Tensor:

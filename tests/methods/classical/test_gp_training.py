@@ -16,5 +16,7 @@ def test_the_marginals_and_the_divergence_are_gpytorchs(classes):
         tensor.data += 0.2 * torch.randn_like(tensor)
     expected, (found, divergence) = model(features), gp.marginals_and_kl(model, features)
     torch.testing.assert_close(found.mean, expected.mean)
-    torch.testing.assert_close(found.variance, expected.variance)
-    torch.testing.assert_close(divergence, model.variational_strategy.kl_divergence().sum())
+    in_float32 = {"rtol": 1e-5, "atol": 0}
+    torch.testing.assert_close(found.variance, expected.variance, **in_float32)
+    theirs = model.variational_strategy.kl_divergence().sum()
+    torch.testing.assert_close(divergence, theirs, **in_float32)
