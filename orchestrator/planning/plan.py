@@ -82,6 +82,7 @@ class Planner:
     _encodings: dict[tuple[Any, ...], tuple[EncodeJob, ...]] = field(default_factory=dict)
     _fits: dict[tuple[Any, ...], FitJob] = field(default_factory=dict)
     _problems: dict[tuple[Any, ...], ModelSpec] = field(default_factory=dict)
+    _recipes: dict[tuple[Any, ...], dict[str, Any]] = field(default_factory=dict)
     _scales: dict[Task, Scale] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -105,9 +106,8 @@ class Planner:
 
     def with_settings(self, **changes: Any) -> "Planner":
         """A planner for the same data with some settings replaced."""
-        return replace(
-            self, settings=self.settings.model_copy(update=changes), _fits={}, _problems={}
-        )
+        settings = self.settings.model_copy(update=changes)
+        return replace(self, settings=settings, _fits={}, _problems={}, _recipes={})
 
     def trials(self, tasks: list[Task]) -> list[Trial]:
         """A trial for each seed, task, method, architecture, variant and test set."""
@@ -308,9 +308,10 @@ class Planner:
     ) -> Iterator[Trial]:
         fit = self.fit(task, name, arch, overrides, seed)
         variant = ",".join(f"{k.removeprefix(f'{name}.')}={v}" for k, v in overrides.items())
-        recipe = dict(
-            pair for f in lineage(fit) for pair in self.sources.recipe(task, f, overrides)
-        )
+        if (identity := (task, name, arch, repr(overrides))) not in self._recipes:  # for all seeds
+            self._recipes[identity] = dict(
+                pair for f in lineage(fit) for pair in self.sources.recipe(task, f, overrides)
+            )
         predictions = {
             test_set: tuple(
                 prediction_job(fit, self._as_seen_by(arch, images), self.inputs)
@@ -331,7 +332,7 @@ class Planner:
                 tables=tuple(table for table, _ in selection),
                 held_out=predictions["test"][0],
                 held_out_table=test_sets["test"][0][0],
-                recipe=recipe,
+                recipe=self._recipes[identity],
                 details={"mask_coding": self.dataset.mask_coding} if self.outlines else {},
             )
 

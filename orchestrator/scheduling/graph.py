@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
-from uqsweep.orchestrator.planning.jobs import Job
+from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job
 
 Lane = TypeVar("Lane", bound=Hashable)
 
@@ -13,8 +13,9 @@ Lane = TypeVar("Lane", bound=Hashable)
 class JobGraph(Generic[Lane]):
     """Tracks which jobs are ready to start.
 
-    Ready jobs wait in one queue (a lane) for each kind of worker. The job with the most work
-    depending on it goes first.
+    Ready jobs wait in one queue (a lane) for each kind of worker. Those that turn a finished fit
+    into results go first, so that results come all through a sweep and are scored meanwhile. Then
+    comes the job with the most work depending on it.
     """
 
     def __init__(self, jobs: Mapping[str, Job], lane_of: Callable[[Job], Lane]) -> None:
@@ -26,7 +27,7 @@ class JobGraph(Generic[Lane]):
             key: {n.key for n in job.needs if n.key in jobs} for key, job in jobs.items()
         }
         self._path: dict[str, float] = {}
-        self._ready: dict[Lane, list[tuple[float, str]]] = defaultdict(list)
+        self._ready: dict[Lane, list[tuple[bool, float, str]]] = defaultdict(list)
         for key in reversed(list(jobs)):
             longest_after = max((self._path[k] for k in self._dependants[key]), default=0.0)
             self._path[key] = jobs[key].effort + longest_after
@@ -42,11 +43,16 @@ class JobGraph(Generic[Lane]):
 
     def enqueue(self, job: Job) -> None:
         """Put a job whose needs are met, or one to retry, in its lane."""
-        heapq.heappush(self._ready[self._lane_of(job)], (-self._path[job.key], job.key))
+        is_new_work = isinstance(job, EncodeJob) or (
+            isinstance(job, FitJob) and not job.instance.helper
+        )
+        heapq.heappush(
+            self._ready[self._lane_of(job)], (is_new_work, -self._path[job.key], job.key)
+        )
 
     def reassign_lanes(self) -> None:
         """Sort the waiting jobs into lanes again, after `lane_of` has changed its answers."""
-        keys = [key for queue in self._ready.values() for _, key in queue]
+        keys = [key for queue in self._ready.values() for *_, key in queue]
         self._ready.clear()
         for key in keys:
             self.enqueue(self.unsettled[key])
@@ -54,7 +60,7 @@ class JobGraph(Generic[Lane]):
     def take(self, lane: Lane) -> Job | None:
         """Remove and return the lane's most urgent job, or None if the lane is empty."""
         queue = self._ready[lane]
-        return self.unsettled[heapq.heappop(queue)[1]] if queue else None
+        return self.unsettled[heapq.heappop(queue)[-1]] if queue else None
 
     def finish(self, job: Job) -> None:
         """Mark a job as done, and queue the jobs that were waiting only for it."""

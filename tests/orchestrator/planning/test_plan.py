@@ -111,11 +111,22 @@ def test_changing_the_test_images_changes_no_fitted_model(tmp_path):
 def test_the_longest_path_starts_first_and_a_failure_drops_only_its_dependants(pictures, tmp_path):
     jobs = jobs_of(plan(pictures, tmp_path, methods="lr,mcd"))
     graph = JobGraph(jobs, lambda job: "any")
-    first = graph.take("any")
+    first = next(job for job in iter(lambda: graph.take("any"), None) if not job.instance.helper)
     assert first.method == "sgd"
     graph.fail(first)
     assert all("pixels" in job.label for job in graph.unsettled.values())
     assert len(graph.unsettled) == 6
+
+
+def test_each_trial_is_complete_before_the_next_fit_starts(pictures, tmp_path):
+    sweep = plan(pictures, tmp_path, methods="sgd,swag,sghmc,rf", seeds=2)
+    graph, done = JobGraph(jobs_of(sweep), lambda job: "any"), set()
+    while job := graph.take("any"):
+        if any(job is trial.fit for trial in sweep.trials):
+            assert all(done >= t.jobs.keys() for t in sweep.trials if t.fit.key in done)
+        graph.finish(job)
+        done.add(job.key)
+    assert done == jobs_of(sweep).keys()
 
 
 def test_only_jobs_that_run_a_network_hold_a_gpu(pictures, tmp_path):
