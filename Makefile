@@ -31,7 +31,7 @@ test-orchestrator: setup
 	$(BIN)/pytest -q tests/orchestrator $(addprefix --ignore=,$(WITHOUT_RAY))
 
 test-others: setup
-	$(BIN)/pytest -q tests/data tests/methods $(WITHOUT_RAY) $(wildcard tests/test_*.py)
+	$(BIN)/pytest -q $(filter-out tests/orchestrator %/__pycache__,$(wildcard tests/*)) $(WITHOUT_RAY)
 
 test-slow: setup
 	$(BIN)/pytest -q -m slow

@@ -119,7 +119,7 @@ def set_metrics(sets: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     return {
         "coverage": mean(covered),
         "worst_class_coverage": min(mean(covered[labels == c]) for c in _present(labels)),
-        "set_size": _ratio(np.count_nonzero(sets), len(sets)),
+        "set_size": _ratio(sets.sum(), len(sets)),
     }
 
 

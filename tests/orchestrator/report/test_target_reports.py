@@ -20,6 +20,7 @@ from uqsweep.orchestrator import api
 from uqsweep.orchestrator.comparison.evidence import Evidence
 from uqsweep.orchestrator.comparison.recommendation import recommend
 from uqsweep.orchestrator.planning.trial_id import TrialId
+from uqsweep.orchestrator.report import writing
 from uqsweep.orchestrator.report.charts import Chart
 from uqsweep.orchestrator.report.targets import presenter_for
 from uqsweep.orchestrator.report.writing import rescore, saved_answer, write_report
@@ -126,7 +127,7 @@ def test_a_lower_error_is_above_the_floor(border, verdict):
     ("column", "task", "metric"),
     [("age", "regression", "interval_coverage"), ("a,b", "multilabel", "auroc")],
 )
-def test_folds_shifts_and_an_external_set_are_scored(tmp_path, column, task, metric):
+def test_folds_shifts_and_an_external_set_are_scored(tmp_path, monkeypatch, column, task, metric):
     def listing(name, count):
         rng, names = np.random.default_rng(count), [f"{name}{n}.png" for n in range(count)]
         rows = [(n, rng.normal(-3, 2), *rng.choice(["0", "1", "1", ""], 2), "1") for n in names]
@@ -140,6 +141,9 @@ def test_folds_shifts_and_an_external_set_are_scored(tmp_path, column, task, met
     results = api.results(run.path)
     assert results["test_set"].nunique() > 3
     assert results[metric].notna().all()
+    for trial in run.index.finished:
+        trial.scores = []
+    monkeypatch.setattr(writing, "processes_for", lambda run: 3)  # in shares, as a large run is
     rescore(run)
     run.save()
     pd.testing.assert_frame_equal(api.results(run.path), results)

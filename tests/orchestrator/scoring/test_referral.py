@@ -5,11 +5,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binom
+from scipy.stats import beta, binom
 from support.referral_simulations import WORLDS, World, kept_promises
 
 from uqsweep.orchestrator.report.referrals import shortfalls
-from uqsweep.orchestrator.scoring import guarantees
+from uqsweep.orchestrator.scoring import guarantees, referral
 from uqsweep.orchestrator.scoring.decisions import REASONS, Rule
 from uqsweep.orchestrator.scoring.referral import Promises, calibrated_rule
 
@@ -46,6 +46,27 @@ def test_the_test_is_the_exact_binomial_one_however_often_each_image_is_copied(n
     failed, groups = np.repeat(np.arange(n) < errors, copies), np.repeat(np.arange(n), copies)
     expected = binom.cdf(errors, n, 0.05)
     assert guarantees.rate_p_value(failed, groups, 0.05) == pytest.approx(expected, abs=1e-6)
+
+
+@given(st.integers(0, 10**6), st.integers(0, 60))
+def test_testing_subsets_at_once_weighs_each_ones_own_patients(seed, n):
+    rng = np.random.default_rng(seed)
+    failed, groups, kept = rng.random(n) < 0.1, rng.integers(20, size=n), rng.random((5, n)) < 0.5
+
+    def expected(failed, groups):
+        sizes = np.array([(groups == patient).sum() for patient in groups])
+        weightings = np.ones(len(sizes)) / sizes.mean(), 1 / sizes  # of an effective patient
+        return max(beta.cdf(0.8, max(w @ ~failed, 1e-9), w @ failed + 1) for w in weightings)
+
+    assert guarantees.rate_p_values(failed, groups, 0.2, kept) == pytest.approx(
+        [expected(failed[row], groups[row]) if row.any() else 1 for row in kept], abs=1e-6
+    )
+
+
+@given(st.lists(st.floats(0, 9), min_size=1, max_size=200), st.floats(0.01, 0.99))
+def test_the_novelty_cutoff_is_a_quantile_rounded_down(values, share):
+    expected = np.quantile(values, share, method="lower") * (1 + referral.MARGIN)
+    assert referral.novelty_cutoff(np.array([np.nan, *values]), share) == expected
 
 
 @given(st.integers(0, 10**6), st.integers(1, 60), st.integers(1, 4))
