@@ -37,6 +37,8 @@ class Method(ABC):
     helper: ClassVar[bool] = False  # serves as a parent only, and has no trial
     embeds_training_data: ClassVar[bool] = False  # its parts hold training images' features
     widens_noise: ClassVar[bool] = False  # a regression's, where validation errors are larger
+    # Its spread grows as it trains, so that a search on a short schedule would mislead.
+    searched_in_full: ClassVar[bool] = False
     # For a setting and a value of it, the other defaults that suit that value.
     implied_defaults: ClassVar[Mapping[tuple[str, Any], Mapping[str, Any]]] = {}
     # The kinds of label that it can learn: see `data.kinds.KINDS`.

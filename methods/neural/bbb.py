@@ -57,6 +57,7 @@ class BayesByBackprop(Method):
 
     targets = WHOLE_IMAGE_TARGETS
     widens_noise = True
+    searched_in_full = True
     usual_temperature: ClassVar[float] = 0.1
     epochs: PositiveInt = setting(20, descriptions.EPOCHS)
     lr: PositiveFloat = searchable(1e-3, descriptions.ADAM_STEP, log=(1e-4, 5e-3))

@@ -100,7 +100,7 @@ def _shortened(fit: FitJob, share: float) -> FitJob:
         for key in _LENGTHS
         if isinstance(value := fit.settings.get(key), int)
     }
-    if share == 1 or not fit.runs_network:
+    if share == 1 or not fit.runs_network or fit.instance.searched_in_full:
         return fit
     try:
         method = create(fit.method, fit.settings | lengths)

@@ -33,6 +33,13 @@ def test_networks_are_searched_briefly_and_on_the_binary_task(pictures, tmp_path
     assert chain.start.parents[0].settings["epochs"] == 20  # the whole network, which trials reuse
 
 
+def test_bbb_is_searched_at_its_whole_length(pictures, tmp_path):
+    fixed = "sgd.lr=0.03", "sgd.weight_decay=0.001"  # so that it waits for no other search
+    planned = plan(pictures, tmp_path, *SMALL, *fixed, preset="study", methods="bbb", seeds=1)
+    (search,) = next_stage(planned.planner, pending_searches(planned.planner, planned.tasks))
+    assert search.start.settings == planned.trials[0].fit.settings
+
+
 def test_corruptions_meet_the_first_seed_and_a_fixed_prior_is_left_alone(pictures, tmp_path):
     fixed = "dl.prior_precision=0"
     planned = plan(pictures, tmp_path, *SMALL, fixed, preset="study", methods="kfl,dl", seeds=2)
