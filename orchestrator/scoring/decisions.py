@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from uqsweep.orchestrator.scoring.metrics import of_class
+
 Array = Any  # a NumPy array or a tensor
 REASONS = ("blank", "unfamiliar", "ambiguous", "unsure")  # to refer; the columns of `failed`
 BINARY_THRESHOLD = 0.5  # where both classes are equally probable
@@ -95,7 +97,7 @@ def decide(probabilities: Array, threshold: Threshold, xp: Any = np) -> Array:
 
 def confidence_in_decision(probabilities: np.ndarray, threshold: Threshold) -> np.ndarray:
     """The probability of each image's predicted class. A rare class's can be well below 0.5."""
-    return probabilities[np.arange(len(probabilities)), decide(probabilities, threshold)]
+    return of_class(probabilities, decide(probabilities, threshold))
 
 
 def threshold_text(threshold: Threshold, classes: Sequence[str]) -> str:

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import betainc
 
+from uqsweep.orchestrator.scoring.metrics import of_class
+
 _MOST_SENSITIVITY_LEVELS = 500  # bounds the work on a large calibration set
 
 
@@ -31,7 +33,7 @@ def conformal_cutoffs(
     With too few patients the cutoff is 0, which keeps the guarantee by putting the class in every
     set.
     """
-    own, classes = probabilities[np.arange(len(labels)), labels], probabilities.shape[1]
+    own, classes = of_class(probabilities, labels), probabilities.shape[1]
     if not per_class:
         return np.full(classes, _cutoff(own, groups, coverage))
     members = (labels == label for label in range(classes))

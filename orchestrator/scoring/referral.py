@@ -14,6 +14,7 @@ from uqsweep.orchestrator.scoring.decisions import (
     confidence_in_decision,
     conformal_sets,
 )
+from uqsweep.orchestrator.scoring.metrics import of_class
 from uqsweep.orchestrator.scoring.novelty import FOR_REFERRAL, PREFIX
 from uqsweep.orchestrator.scoring.predicted import Predicted
 
@@ -89,7 +90,7 @@ def calibrated_rule(
     """
     cases = calibration.usable
     cutoffs = _cutoffs(cases, promises)
-    at_cutoff = cases.probabilities[np.arange(len(cases.labels)), cases.labels]
+    at_cutoff = of_class(cases.probabilities, cases.labels)
     at_cutoff = np.flatnonzero(at_cutoff == cutoffs[cases.labels])
     if promises.target_sensitivity:
         threshold, is_shown = _for_sensitivity(cases, promises.target_sensitivity, promises)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import log_softmax
 
-from uqsweep.orchestrator.scoring.metrics import PROBABILITY_FLOOR
+from uqsweep.orchestrator.scoring.metrics import PROBABILITY_FLOOR, of_class
 
 _TEMPERATURES = np.geomspace(0.25, 8, 11)
 
@@ -25,6 +25,6 @@ def is_class_weighted(probabilities: np.ndarray, labels: np.ndarray, counts: Seq
 
     def least_loss(prior: np.ndarray | float) -> float:
         scaled = (log_softmax(logits / t - prior, axis=1) for t in _TEMPERATURES)
-        return min(-weights @ own[np.arange(len(labels)), labels] for own in scaled)
+        return min(-weights @ of_class(own, labels) for own in scaled)
 
     return bool(least_loss(0.0) < least_loss(np.log(np.maximum(counts, 1))))
