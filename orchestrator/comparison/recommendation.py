@@ -55,7 +55,7 @@ class Recommendation:
     @cached_property
     def fault(self) -> str:
         """Why even the choice is unfit for use, as words that follow its name. Usually empty."""
-        return _fault(self.evidence, self.choice, self.metric)
+        return _fault(self.evidence, self.evidence.records[self.choice].first, self.metric)
 
     @cached_property
     def open_gaps(self) -> list[Estimate]:
@@ -100,16 +100,17 @@ class Recommendation:
             evidence.images("validation", unseen),
             len(evidence.records[self.leader].seeds),
         )
-        rivals = [c for c in self.ranked if len(evidence.records[c].seeds) == seeds]
+        # Sorted by name, so that the other folds do not break ties.
+        rivals = sorted(c for c in self.considered if len(evidence.records[c].seeds) == seeds)
         said = {c: evidence.outcomes(c, "validation", unseen) for c in rivals}
         pieces = []
-        for fold in evidence.paired:
+        for position, fold in enumerate(evidence.paired):
             own = (rows["fold"] == fold).to_numpy()
             sample = evidence.sample("validation", unseen).among(own)
             scores = {
                 c: measure.sign
                 * sample.replicates(self.metric, [o.among(own) for o in said[c]])[:, 0].mean()
-                for c in sorted(rivals)  # so that the other folds do not break ties
+                for c in _eligible(evidence, rivals, self.metric, position)
             }
             tested = (evidence.images("test", unseen)["fold"] == fold).to_numpy()
             best = max(scores, key=scores.__getitem__)
@@ -144,16 +145,7 @@ def recommend(
     allowed = _within_limits(
         evidence, among or competing(evidence, priority), max_train_seconds, max_predict_ms
     )
-    ranked = evidence.ranked(metric, allowed)
-    # Each condition narrows the field, unless it would leave nobody.
-    for condition in (
-        lambda c: not _is_flat(evidence, c, metric),
-        lambda c: not _fault(evidence, c, metric),
-        lambda c: records[c].is_reliable,
-        lambda c: not records[c].embeds_training_data,
-        lambda c: not _missed(evidence, c, metric, least=1),
-    ):
-        ranked = [*filter(condition, ranked)] or ranked
+    ranked = _eligible(evidence, evidence.ranked(metric, allowed), metric)
     leader = ranked[0]
     if margin is None:
         error = evidence.value(leader, metric, "validation")
@@ -239,30 +231,45 @@ def _shortfall(evidence: Evidence, other: Candidate, leader: Candidate, metric: 
     return evidence.difference(*pair, metric, "validation")
 
 
-def _fault(evidence: Evidence, candidate: Candidate, metric: str) -> str:
-    if missed := _missed(evidence, candidate, metric, _LEAST_TO_MISS):
+def _eligible(
+    evidence: Evidence, candidates: list[Candidate], metric: str, position: int = 0
+) -> list[Candidate]:
+    """Those that are fit to choose, judged by their first seed's fold at this position."""
+    records = evidence.records
+    trials = {c: next(iter(records[c].seeds.values()))[position] for c in candidates}
+    # Each condition narrows the field, unless it would leave nobody.
+    for condition in (
+        lambda c: not _is_flat(evidence, trials[c], metric),
+        lambda c: not _fault(evidence, trials[c], metric),
+        lambda c: records[c].is_reliable,
+        lambda c: not records[c].embeds_training_data,
+        lambda c: not _missed(evidence, trials[c], metric, least=1),
+    ):
+        candidates = [*filter(condition, candidates)] or candidates
+    return candidates
+
+
+def _fault(evidence: Evidence, trial: TrialResult, metric: str) -> str:
+    if missed := _missed(evidence, trial, metric, _LEAST_TO_MISS):
         return f"finds no validation image of {', '.join(missed[:5])}"
-    if _is_flat(evidence, candidate, metric):
+    if _is_flat(evidence, trial, metric):
         return "gives all validation images nearly the same answer"
     return ""
 
 
-def _as_exported(
-    evidence: Evidence, candidate: Candidate, metric: str
-) -> tuple[Outcome, Threshold]:
-    """What the trial that would be exported says of its validation images, and its threshold."""
-    trial = evidence.records[candidate].first
+def _as_exported(evidence: Evidence, trial: TrialResult, metric: str) -> tuple[Outcome, Threshold]:
+    """What the trial's export would say of its validation images, and its threshold."""
     return evidence.outcome(trial, "validation"), threshold_for(evidence, metric, trial)
 
 
-def _missed(evidence: Evidence, candidate: Candidate, metric: str, least: int) -> list[str]:
+def _missed(evidence: Evidence, trial: TrialResult, metric: str, least: int) -> list[str]:
     if evidence.target.only_detects:
         return []
-    said = _as_exported(evidence, candidate, metric)
+    said = _as_exported(evidence, trial, metric)
     return evidence.criteria.missed(*said, evidence.classes, least)
 
 
-def _is_flat(evidence: Evidence, candidate: Candidate, metric: str) -> bool:
+def _is_flat(evidence: Evidence, trial: TrialResult, metric: str) -> bool:
     if evidence.target.only_detects:
         return False
-    return evidence.criteria.is_flat(*_as_exported(evidence, candidate, metric))
+    return evidence.criteria.is_flat(*_as_exported(evidence, trial, metric))

@@ -84,7 +84,7 @@ def doubts(found: Recommendation) -> Iterator[str]:
             "With one seed, the noise between seeds is unknown, and no interval or comparison "
             "covers it. Use three or more before publishing."
         )
-    if len(evidence.paired) > 1 and len(found.ranked) > 1 and evidence.has(found.metric):
+    if len(evidence.paired) > 1 and len(found.considered) > 1 and evidence.has(found.metric):
         yield (
             "One fold's validation images are other folds' test images, which flatters the chosen "
             f"method. Choosing within each fold gives a test {name} of "

@@ -202,3 +202,20 @@ def test_whether_deep_learning_is_worth_it(tmp_path, on_pixels, verdict):
 
 def test_the_pareto_front():
     assert pareto_front(np.array([0.6, 0.5, 0.8, 0.8, 0.7, 0.9])).tolist() == [0, 2, 5]
+
+
+def test_a_method_that_is_unfit_in_one_fold_still_competes_in_the_others(tmp_path):
+    run, (images, ill) = RunFolder(tmp_path), screening_images(0.5, 100)
+    add_images(run, images)
+    run.index.fold_names = ["1", "2", "3"]
+    is_wrong = np.arange(300) % 5 == 0
+    for fold in (1, 2, 3):
+        own = images.assign(split=np.roll(images["split"], 100 * fold))
+        add_screener(run, "sgd", own, np.where(ill ^ is_wrong, 0.8, 0.2), fold=fold)
+        de = np.full(300, 0.5) if fold == 1 else np.where(ill, 0.9, 0.1)
+        add_screener(run, "de", own, de, fold=fold)
+    run.save()
+    found = recommend(Evidence(run, "binary"), "accuracy")
+    assert [candidate.method for candidate in found.ranked] == ["sgd"]
+    assert found.chosen_within_folds().value == pytest.approx((0.8 + 1 + 1) / 3)
+    assert "Choosing within each fold" in api.recommend(run.path, "accuracy")["reason"].item()

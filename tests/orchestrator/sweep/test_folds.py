@@ -132,7 +132,7 @@ def test_the_answer_pools_the_folds_and_allows_for_their_overlap(run):
 def test_the_choice_within_folds_takes_each_folds_own_validation_leader(run):
     found = recommend(Evidence(run, "binary"), "calibration")
     rows = results(run.path).query("threshold == 0.5").set_index(["method", "variant", "arch"])
-    rows = rows.loc[list(map(tuple, found.ranked))].reset_index()
+    rows = rows.loc[list(map(tuple, found.considered))].reset_index()
     means = rows.groupby(["fold", "method", "variant", "arch"])[["validation_nll", "nll"]].mean()
     best = means.loc[means.groupby("fold")["validation_nll"].idxmin(), "nll"]
     sizes = held_out(run, method="sgd", seed=0).groupby("fold").size()
