@@ -29,7 +29,8 @@ from uqsweep.orchestrator.evaluation.parts import split_dataset
 from uqsweep.orchestrator.evaluation.tables import Imported, read_table
 from uqsweep.orchestrator.planning.tasks import Task, resolve_tasks
 from uqsweep.orchestrator.planning.trial_id import IMPORTED, TrialId
-from uqsweep.orchestrator.report.writing import rescore, write_report_if_stale
+from uqsweep.orchestrator.report.rescoring import rescore
+from uqsweep.orchestrator.report.writing import write_report_if_stale
 from uqsweep.orchestrator.scoring.targets import Arrays, target_for
 from uqsweep.orchestrator.scoring.trials import scores_of
 from uqsweep.orchestrator.storage.checksums import sealed_parquet

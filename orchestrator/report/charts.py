@@ -29,12 +29,14 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 9,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,  # `grid` asks for it, and `Chart.of` turns it off
     "font.size": 9,
     "legend.frameon": False,
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a class name may hold dollar signs
 }
-_WIDTH = 10  # inches
+_WIDTH, _DPI = 10, 130  # inches, and the PNG's pixels an inch
 _MOST_BARS = 40  # more would be too small to read
 
 
@@ -52,8 +54,12 @@ class Chart:
         """Render a matplotlib figure as PNG and PDF."""
         png, pdf = io.BytesIO(), io.BytesIO()
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # missing glyphs
-            figure.savefig(png, format="png", dpi=130)
-            figure.set_layout_engine("none")  # the PDF reuses the layout, which is slow to compute
+            # Laid out once. With an engine left in place, each file would be drawn twice.
+            figure.set_dpi(_DPI)
+            if engine := figure.get_layout_engine():
+                engine.execute(figure)
+            figure.set_layout_engine(None)
+            figure.savefig(png, format="png", dpi=_DPI)
             with _fonts_without_layout():
                 figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
         return cls(name, caption, png.getvalue(), pdf.getvalue())

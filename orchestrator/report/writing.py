@@ -1,54 +1,23 @@
-"""Score a run folder's stored predictions, and write or print its report."""
+"""Write or print a run folder's report."""
 
 import textwrap
-from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 
 from threadpoolctl import threadpool_limits
 
 from uqsweep.data.digest import digest, digest_bytes, sha256_of
 from uqsweep.orchestrator.planning.subgroups import PREFIX
-from uqsweep.orchestrator.planning.trial_id import TrialId
 from uqsweep.orchestrator.report.answer import ANSWER_FILE, Answer
 from uqsweep.orchestrator.report.formats import print_table
-from uqsweep.orchestrator.report.processes import processes_for, started
 from uqsweep.orchestrator.report.summary import summary_tables
 from uqsweep.orchestrator.report.tables import caveat_tables
-from uqsweep.orchestrator.scoring.targets.base import Scores
-from uqsweep.orchestrator.scoring.trials import scores_of_each
 from uqsweep.orchestrator.storage.results_csv import results_table
 from uqsweep.orchestrator.storage.run_folder import RunFolder
-from uqsweep.orchestrator.storage.run_index import TrialResult
 from uqsweep.orchestrator.terminal import console, say
 
 _SIGNATURE_FILE = ".reported"  # a hash of the run index that the report was written from
 _PAGES = ("report.html", ANSWER_FILE)  # are hashed too, so that damaged ones are written again
 _CHART_BACKENDS = ("matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf")
-
-
-def rescore(run: RunFolder, chosen: Callable[[TrialResult], bool] = lambda trial: True) -> None:
-    """Recompute the chosen trials' metrics from their predictions. The caller saves the run."""
-    # A trial's twins on other test sets stay with it, since their scores may need its rule.
-    shares: list[list[TrialResult]] = [[] for _ in range(processes_for(run))]
-    places: dict[TrialId, int] = {}
-    for trial in filter(chosen, sorted(run.index.finished, key=_images_of)):
-        place = places.setdefault(trial.id._replace(test_set="test"), len(places))
-        shares[place % len(shares)].append(trial)
-    own, *others = shares
-    scored = started(run, [partial(_scores, run.only(share)) for share in others])
-    for share, scores in zip(shares, [_scores(run.only(own)), *scored()], strict=True):
-        for trial, found in zip(share, scores, strict=True):
-            trial.scores = found
-
-
-def _images_of(trial: TrialResult) -> tuple[str, str, int]:
-    return trial.id.task, trial.id.test_set, trial.id.fold
-
-
-def _scores(run: RunFolder) -> list[Scores]:
-    with threadpool_limits(1):
-        return list(scores_of_each(run, run.index.finished))
 
 
 def import_pages() -> None:

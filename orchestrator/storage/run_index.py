@@ -22,7 +22,7 @@ class TrialResult(BaseModel):
     predictions: str = ""
     # Costs, notes and diagnostics: columns of the results that predictions do not give.
     details: dict[str, Any] = {}
-    # Metrics for each threshold. `orchestrate report` computes them again.
+    # Metrics for each threshold. `orchestrate report` brings them up to date.
     scores: list[dict[str, float | None]] = []
 
     @property

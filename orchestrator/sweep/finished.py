@@ -5,8 +5,6 @@ every file of the run folder and the store are as they were. Anything else takes
 """
 
 import os
-from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -19,14 +17,12 @@ from uqsweep.orchestrator.planning.inputs import Inputs
 from uqsweep.orchestrator.report.writing import write_report_if_stale
 from uqsweep.orchestrator.storage.checksums import sealed_json, verified_json
 from uqsweep.orchestrator.storage.run_folder import RunFolder
+from uqsweep.orchestrator.storage.stamps import RECEIPT, Stamp, source_stamp, stamps
 from uqsweep.orchestrator.sweep.auditing import print_audit
 from uqsweep.orchestrator.sweep.loading import load_inputs
 from uqsweep.orchestrator.terminal import say
 
-_RECEIPT = ".finished"
-_PASSED_OVER = {_RECEIPT, ".lock", "__pycache__"}
 _VARIABLES = ("UQSWEEP_STORE", "WANDB_MODE")
-Stamp = tuple[str, int, int, int]  # a path, its size, and the times of its content and its entry
 
 
 class _Receipt(BaseModel):
@@ -39,7 +35,8 @@ class _Receipt(BaseModel):
 
 def request_of(asked: Settings) -> str:
     """A hash of what a command asks, and of this package's code. Take it before the work."""
-    return digest(asked.model_dump(mode="json"), _source(), list(map(os.environ.get, _VARIABLES)))
+    variables = list(map(os.environ.get, _VARIABLES))
+    return digest(asked.model_dump(mode="json"), source_stamp(), variables)
 
 
 def leave_receipt(
@@ -47,21 +44,21 @@ def leave_receipt(
 ) -> None:
     """Note that nothing is left of this request. Hold the folder's lock."""
     try:
-        saved, stamps = (run.path / "run.json").stat().st_ctime_ns, _files(run.path, store)
+        saved, files = (run.path / "run.json").stat().st_ctime_ns, _files(run.path, store)
     except OSError:  # as when another run is writing to the same store
         return
     results = (str(store), str((run.path / "predictions").resolve()))
     # What was written since the run was saved has not been checked.
-    if all(changed <= saved for path, *_, changed in stamps if path.startswith(results)):
-        found = {"inputs": _inputs(inputs), "files": digest(stamps)}
+    if all(changed <= saved for path, *_, changed in files if path.startswith(results)):
+        found = {"inputs": _inputs(inputs), "files": digest(files)}
         receipt = _Receipt(request=request, settings=settings, store=store, **found)
-        run.write(_RECEIPT, sealed_json(receipt.model_dump_json()))
+        run.write(RECEIPT, sealed_json(receipt.model_dump_json()))
 
 
 def repeated(out: Path, asked: Settings) -> bool:
     """If the run folder's receipt holds for this command, say so, print the audit and be True."""
     try:
-        receipt = _Receipt(**verified_json((out / _RECEIPT).read_bytes()))
+        receipt = _Receipt(**verified_json((out / RECEIPT).read_bytes()))
         # What `everything` stands for depends on the plugins that are installed.
         if receipt.request != request_of(asked) or "everything" in asked.methods:
             return False
@@ -97,22 +94,4 @@ def _cells(table: pd.DataFrame) -> str:
 
 def _files(run: Path, store: Path) -> list[Stamp]:
     folders = [run.resolve(), *[store] * (not store.is_relative_to(run.resolve()))]
-    return sorted(stamp for folder in folders for stamp in _stamps(str(folder)))
-
-
-@cache
-def _source() -> str:
-    """Of this package's files, so that an upgrade or an edit is noticed."""
-    root = Path(__file__).parents[2]
-    folders = (str(root / name) for name in ("data", "methods", "orchestrator"))
-    stamps = (stamp for folder in folders for stamp in _stamps(folder))
-    return digest(sorted(stamp for stamp in stamps if Path(stamp[0]).suffix))  # no folders
-
-
-def _stamps(folder: str) -> Iterator[Stamp]:
-    with os.scandir(folder) as entries:
-        for entry in (entry for entry in entries if entry.name not in _PASSED_OVER):
-            status = entry.stat()
-            yield entry.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-            if entry.is_dir():
-                yield from _stamps(entry.path)
+    return sorted(stamp for folder in folders for stamp in stamps(str(folder)))

@@ -22,7 +22,8 @@ from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job
 from uqsweep.orchestrator.planning.plan import Planner, Trial
 from uqsweep.orchestrator.planning.suitability import with_suited_methods
 from uqsweep.orchestrator.planning.tasks import Task, resolve_tasks
-from uqsweep.orchestrator.report.writing import import_pages, rescore, write_report_if_stale
+from uqsweep.orchestrator.report.rescoring import note_scores_current, rescore, scores_are_current
+from uqsweep.orchestrator.report.writing import import_pages, write_report_if_stale
 from uqsweep.orchestrator.scheduling.resources import (
     Capacity,
     require_disk,
@@ -163,7 +164,7 @@ class Sweep:
         with self.run.locked():
             earlier = self.run.settings() if self.run.index.finished else None
             earlier = earlier and Edits.of(self.run.index, self.trials).forgotten(earlier)
-            forecast = self.describe()
+            forecast, was_scored = self.describe(), scores_are_current(self.run)
             set_aside_changed(self.run, self.store, self.trials)
             self._start_folder(earlier)
             audit = PendingAudit(self.run, self.planner.inputs, self.tasks)
@@ -179,6 +180,8 @@ class Sweep:
                     self.run.index.complete = True
                 finally:
                     self.run.save()
+                if was_scored:
+                    note_scores_current(self.run)
                 write_report_if_stale(self.run)
                 tracker.conclude()
                 completed = True

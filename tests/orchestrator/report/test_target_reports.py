@@ -22,8 +22,9 @@ from uqsweep.orchestrator.comparison.recommendation import recommend
 from uqsweep.orchestrator.planning.trial_id import TrialId
 from uqsweep.orchestrator.report import writing
 from uqsweep.orchestrator.report.charts import Chart
+from uqsweep.orchestrator.report.rescoring import rescore
 from uqsweep.orchestrator.report.targets import presenter_for
-from uqsweep.orchestrator.report.writing import rescore, saved_answer, write_report
+from uqsweep.orchestrator.report.writing import saved_answer, write_report
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.tracker.overview import overview
 from uqsweep.orchestrator.tracker.payloads import result_metrics

@@ -49,7 +49,7 @@ def flip_a_bit(file):
 def test_it_holds_only_for_the_same_command_code_and_data(root):
     assert is_recognised(root)
     assert not is_recognised(root, seeds=2)
-    with mock.patch.object(finished, "_source", return_value="another release"):
+    with mock.patch.object(finished, "source_stamp", return_value="another release"):
         assert not is_recognised(root)
     with mock.patch.dict(os.environ, WANDB_MODE="offline"):
         assert not is_recognised(root)
