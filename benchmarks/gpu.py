@@ -10,18 +10,19 @@ import sys
 import tempfile
 import time
 import traceback
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.speed.common import planned, timed
+from benchmarks.gpu_heads import batched_heads
+from benchmarks.gpu_study import Timing, Timings, study_hours
+from benchmarks.speed.common import timed
 from benchmarks.speed.loop import EpochClock, bare_loop, our_loop
 from uqsweep.methods.core.averaging import predict
 from uqsweep.methods.core.method import run_fit
-from uqsweep.methods.core.registry import STUDY_METHODS, create, supports
+from uqsweep.methods.core.registry import STUDY_METHODS, create, method_class, supports
 from uqsweep.methods.core.state import State
 from uqsweep.methods.networks.backbones import Backbone
 from uqsweep.methods.networks.encoders import Encoder
@@ -31,14 +32,11 @@ from uqsweep.methods.networks.precision import has_bfloat16
 from uqsweep.methods.neural.sgd import Sgd
 from uqsweep.methods.testing.local import LocalFits
 from uqsweep.methods.testing.toys import TOYS, toy_images
-from uqsweep.orchestrator.planning.jobs import FitJob, PredictJob, with_ancestors
-from uqsweep.orchestrator.search.space import next_stage, pending_searches
 from uqsweep.orchestrator.worker.encoding import encode
 
 CPU = torch.device("cpu")
-TOLERANCE, CHECKED_IMAGES, EPOCHS = 1e-3, 8, 3
+TOLERANCE, CHECKED_IMAGES, EPOCHS, HEADS = 1e-3, 4, 3, 25
 LEAST_LOOP_RATIO, LEAST_ENCODED, MOST_STUDY_HOURS = 0.9, 5000, 1.0  # the budgets on an H100
-STUDY_CLASSES = {"Normal": 10_192, "COVID": 3_616, "Lung_Opacity": 6_012, "Viral Pneumonia": 1_345}
 # Batches, ranks and factors keep their full size. Only what repeats the same work is cut.
 SHORT = {
     **{name: {"epochs": EPOCHS} for name in ("sgd", "het", "sngp")},
@@ -60,29 +58,6 @@ def on_cpu(state: State) -> State:
     return replace(state, device=CPU, parents=[on_cpu(parent) for parent in state.parents])
 
 
-def study_effort() -> Counter[tuple[str, type]]:
-    """By method and kind of job, the study's AlexNet table in images trained on.
-
-    Its searches count in full, as if no point were pruned.
-    """
-    labels = np.repeat(list(STUDY_CLASSES), [count // 10 for count in STUDY_CLASSES.values()])
-    pixels = np.random.default_rng(0).integers(256, size=(len(labels), 16, 16), dtype=np.uint8)
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(data := Path(folder, "tenth.npz"), images=pixels, labels=labels)
-        flags = {"preset": "study", "methods": ",".join(STUDY_METHODS), "archs": "alexnet"}
-        sweep = planned(data, Path(folder, "run"), "shift=false", "image_size=64", **flags)
-    jobs = [*with_ancestors(*(job for trial in sweep.trials for job in trial.predictions)).values()]
-    for identity, task in pending_searches(sweep.planner, sweep.tasks).items():
-        (search,) = next_stage(sweep.planner, {identity: task})
-        jobs += [search.start, PredictJob(search.start, search.start.validation)] * search.trials
-    effort: Counter[tuple[str, type]] = Counter()
-    for job in jobs:
-        fit = getattr(job, "fit", job)
-        if job.runs_network and not fit.instance.helper:
-            effort[fit.method, type(job)] += 10 * job.effort * len(fit.train.rows)
-    return effort
-
-
 @dataclass
 class Bench:
     """The measurements on one device. It starts no method after its `deadline`."""
@@ -93,10 +68,10 @@ class Bench:
     wrong: list[str] = field(default_factory=list)
     verdicts: list[str] = field(default_factory=list)
 
-    def fits(self, problem: ModelSpec) -> LocalFits:
+    def fits(self, problem: ModelSpec, images: int = 0) -> LocalFits:
         """Fits on the toy problem of its kind, with the architecture's own defaults."""
-        sets = []
-        for seed, count in enumerate((self.images, max(self.images // 4, 12))):
+        sets, images = [], images or self.images
+        for seed, count in enumerate((images, max(images // 4, 12))):
             if problem.is_projected:
                 rows, noise = np.arange(count), np.random.default_rng(seed).normal
                 features = noise(rows[:, None, None, None] % 3, size=(count, 1, 1, 256)).astype("f")
@@ -117,11 +92,38 @@ class Bench:
         found = f"{ours:,.0f} images a second against {bare:,.0f}"
         self.judge(f"Training {problem.arch}", found, ours / bare >= LEAST_LOOP_RATIO)
 
+    def heads(self, problem: ModelSpec) -> None:
+        """Our training of one head, here and on one core, against a batch of heads here."""
+        recipe, threads = Sgd(epochs=3 * EPOCHS), torch.get_num_threads()
+        torch.set_num_threads(1)
+        on_a_core = our_loop(replace(self, device=CPU).fits(problem), recipe)
+        torch.set_num_threads(threads)
+        found = {
+            "one at a time": our_loop(fits := self.fits(problem), recipe),
+            "one at a time on a CPU core": on_a_core,
+            f"{HEADS} at once in a bare loop": batched_heads(fits, recipe, HEADS),
+        }
+        for way, (rate, nll) in found.items():
+            self.verdicts.append(f"Heads, {way}: {rate:,.0f} images a second, NLL {nll:.4f}.")
+
+    def study(self, problem: ModelSpec, names: list[str]) -> None:
+        """AlexNet's rows, and the projection from them. Warming up counts against us."""
+        neural = [name for name in STUDY_METHODS if not method_class(name).classical]
+        many, few = self.table(problem, names), self.table(problem, neural, self.images // 8)
+        if not (many.keys() & few.keys()).issuperset(neural):
+            return
+        hours = study_hours(few, many)
+        shares = ", ".join(f"{name} {own:.2f}" for name, own in hours.items())
+        found = (
+            f"{(total := sum(hours.values())):.2f} GPU-hours at {problem.size} pixels ({shares})"
+        )
+        self.judge("The study's AlexNet table", found, total <= MOST_STUDY_HOURS)
+
     def encoder(self) -> None:
         """The `transfer` preset's encoder, from pixels to the file of features."""
         encoder, weights = Encoder(DINOV2, 0, ()), DINOV2.build().state_dict()
         encoder = replace(encoder, shape=tuple(encoder.measured_shape(weights)))
-        images = toy_images(4 * self.images, 0, DINOV2.image_size, 3)
+        images = toy_images(2 * self.images, 0, DINOV2.image_size, 3)
         module, checked = encoder.build(weights), images.subset(np.arange(CHECKED_IMAGES))
         with tempfile.TemporaryDirectory() as folder:
             expected = encode(module, encoder, checked, Path(folder, "cpu.npy"))
@@ -132,10 +134,10 @@ class Bench:
         rate = len(images) / seconds
         self.judge("Encoding", f"{rate:,.0f} images a second", rate >= LEAST_ENCODED)
 
-    def table(self, problem: ModelSpec, names: list[str]) -> dict[tuple[str, type], float]:
-        """Print a row for each method. Returns their rates, in the unit of `study_effort`."""
-        fits, rates = self.fits(problem), {}
-        print(f"\n{problem.arch}, {problem.target}\n")
+    def table(self, problem: ModelSpec, names: list[str], images: int = 0) -> dict[str, Timings]:
+        """Print a row for each method, and return the timings of those that ran."""
+        fits, timings = self.fits(problem, images), {}
+        print(f"\n{problem.arch}, {problem.target}, {len(fits.train):,} images\n")
         print("| Method | Seconds | Trained a second | Predicted a second | Peak GB | Gap to CPU |")
         print("|---|---|---|---|---|---|")
         for name in (name for name in names if supports(name, problem.target)):
@@ -143,19 +145,19 @@ class Bench:
                 print(f"| {name} | out of time | | | | |")
                 continue
             try:
-                cells, rates[name, FitJob], rates[name, PredictJob] = self._row(name, fits)
+                cells, timings[name] = self._row(name, fits)
             except Exception:  # the other methods' figures are still worth the card's time
                 traceback.print_exc()
                 cells = ["failed", "", "", "", ""]
                 self.wrong.append(f"{name} on {problem.arch}")
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
-        return rates
+        return timings
 
     def judge(self, what: str, found: str, is_met: bool) -> None:
         """Note a figure against its budget."""
         self.verdicts.append(f"{what}: {found}. The budget is {'met' if is_met else 'missed'}.")
 
-    def _row(self, name: str, fits: LocalFits) -> tuple[list[str], float, float]:
+    def _row(self, name: str, fits: LocalFits) -> tuple[list[str], Timings]:
         method = create(name, fits.settings.get(name, {}))
         context = replace(fits.context(method), storage=(clock := EpochClock()))
         if method.classical:  # as in a sweep, where only its features come from a GPU
@@ -163,6 +165,8 @@ class Bench:
         if on_gpu := self.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
         fit_seconds, state = timed(run_fit, method, context)
+        if on_gpu:
+            fit_seconds += timed(torch.cuda.synchronize)[0]
         predict_seconds, prediction = timed(predict, state, fits.validation)
         checked: Images = fits.validation.subset(np.arange(CHECKED_IMAGES)).to(CPU)
         expected = predict(on_cpu(state), checked).probabilities
@@ -177,7 +181,10 @@ class Bench:
             f"{torch.cuda.max_memory_allocated() / 1e9:.1f}" if on_gpu else "",
             f"{gap:.1e}",
         ]
-        return cells, method.effort() * len(fits.train) / fit_seconds, predicted / 4
+        return cells, Timings(
+            Timing(len(fits.train), fit_seconds / method.effort()),
+            Timing(len(fits.validation), predict_seconds / prediction.draws),
+        )
 
 
 def main() -> None:
@@ -185,7 +192,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--archs", nargs="*", default=["alexnet", "resnet50"])
     parser.add_argument("--methods", nargs="+", default=[*STUDY_METHODS, "lll", "tta", "ssn"])
-    parser.add_argument("--images", type=int, default=1024, help="to train on")
+    parser.add_argument("--images", type=int, default=4096, help="to train on")
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--seconds", type=float, default=500, help="after which no method starts")
     parser.add_argument("--device", type=torch.device, default="cuda")
@@ -194,18 +201,19 @@ def main() -> None:
         parser.error("torch sees no GPU. Run this on a machine that has one.")
     bench = Bench(given.device, given.images, time.monotonic() + given.seconds)
     spec = ModelSpec("small", 3, 1, given.size, mixed_precision=True)
-    bench.encoder()
-    bench.table(ModelSpec("features@frozen", 3, 256, 1), [m for m in given.methods if m != "tta"])
-    bench.table(replace(spec, classes=2, target="segmentation"), given.methods)
+    head, methods, few = ModelSpec("features@frozen", 3, 256, 1), given.methods, given.images // 8
     tuned = replace(spec, arch="dinov2_small@finetuned", size=DINOV2.image_size, backbone=DINOV2)
-    bench.table(tuned, [name for name in given.methods if name in ("sgd", "mcd", "sghmc", "lll")])
+    bench.encoder()
+    bench.heads(head)
     for arch in given.archs:
-        bench.loop(problem := replace(spec, arch=arch))
-        rates = bench.table(problem, given.methods)
-        if arch == "alexnet" and (effort := study_effort()).keys() <= rates.keys():
-            hours = sum(images / rates[job] for job, images in effort.items()) / 3600
-            found = f"{hours:.2f} GPU-hours, from the rates at {given.size} pixels"
-            bench.judge("The study's AlexNet table", found, hours <= MOST_STUDY_HOURS)
+        bench.loop(replace(spec, arch=arch))
+    if "alexnet" in given.archs:
+        bench.study(replace(spec, arch="alexnet"), methods)
+    bench.table(head, [name for name in methods if name != "tta"], 2 * few)
+    bench.table(replace(spec, classes=2, target="segmentation"), methods, few)
+    bench.table(tuned, [name for name in methods if name in ("sgd", "mcd", "sghmc", "lll")], few)
+    for arch in (arch for arch in given.archs if arch != "alexnet"):
+        bench.table(replace(spec, arch=arch), methods, few)
     print("", *bench.verdicts, sep="\n")
     if bench.wrong:
         sys.exit(f"Failed, or over {TOLERANCE} from the CPU: {', '.join(bench.wrong)}")

@@ -207,7 +207,12 @@ class PredictJob:
         """Its rough cost, in training epochs."""
         # A forward pass costs about a quarter of a training step.
         one_pass = len(self.images.rows) / len(self.fit.train.rows) / 4
-        return one_pass * (self._draws(self.fit) if self.runs_network else 1)
+        return one_pass * (self.draws if self.runs_network else 1)
+
+    @property
+    def draws(self) -> int:
+        """About how many draws it averages."""
+        return self._draws(self.fit)
 
     def _draws(self, fit: FitJob) -> int:
         own = fit.settings.get("samples") or len(fit.instance.views())
