@@ -104,7 +104,7 @@ class Bench:
             f"{HEADS} at once in a bare loop": batched_heads(fits, recipe, HEADS),
         }
         for way, (rate, nll) in found.items():
-            self.verdicts.append(f"Heads, {way}: {rate:,.0f} images a second, NLL {nll:.4f}.")
+            self.note(f"Heads, {way}: {rate:,.0f} images a second, NLL {nll:.4f}.")
 
     def study(self, problem: ModelSpec, names: list[str]) -> None:
         """AlexNet's rows, and the projection from them. Warming up counts against us."""
@@ -114,9 +114,8 @@ class Bench:
             return
         hours = study_hours(few, many)
         shares = ", ".join(f"{name} {own:.2f}" for name, own in hours.items())
-        found = (
-            f"{(total := sum(hours.values())):.2f} GPU-hours at {problem.size} pixels ({shares})"
-        )
+        total = sum(hours.values())
+        found = f"{total:.2f} GPU-hours at {problem.size} pixels ({shares})"
         self.judge("The study's AlexNet table", found, total <= MOST_STUDY_HOURS)
 
     def encoder(self) -> None:
@@ -155,7 +154,12 @@ class Bench:
 
     def judge(self, what: str, found: str, is_met: bool) -> None:
         """Note a figure against its budget."""
-        self.verdicts.append(f"{what}: {found}. The budget is {'met' if is_met else 'missed'}.")
+        self.note(f"{what}: {found}. The budget is {'met' if is_met else 'missed'}.")
+
+    def note(self, line: str) -> None:
+        """Print a result now, in case time runs out, and keep it for the end."""
+        print(line, flush=True)
+        self.verdicts.append(line)
 
     def _row(self, name: str, fits: LocalFits) -> tuple[list[str], Timings]:
         method = create(name, fits.settings.get(name, {}))

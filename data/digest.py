@@ -10,9 +10,12 @@ def digest(*values: object) -> str:
     return digest_bytes(json.dumps(values, sort_keys=True).encode())
 
 
-def digest_bytes(content: bytes) -> str:
-    """The first 128 bits of the SHA-256 of `content`, as 32 hexadecimal digits."""
-    return hashlib.sha256(content).hexdigest()[:32]
+def digest_bytes(*pieces: bytes | memoryview) -> str:
+    """The first 128 bits of the SHA-256 of the pieces end to end, as 32 hexadecimal digits."""
+    hashed = hashlib.sha256()
+    for piece in pieces:
+        hashed.update(piece)
+    return hashed.hexdigest()[:32]
 
 
 def sha256_of(file: Path) -> str:

@@ -46,7 +46,8 @@ class Bootstrap:
         if not (drawn := part._sums(np.ones(chosen.sum())) > 0).all():
             # A resample that drew none of them stands in with the images as they are.
             part._weights = np.where(drawn[:, None], self._weights, 1.0)
-            vars(part).pop("_by_unit", None)
+            for copied in ("_by_unit", "_single_weights"):
+                vars(part).pop(copied, None)
         part._totals = part._sums(np.ones(chosen.sum()))
         return part
 
@@ -113,7 +114,14 @@ class Bootstrap:
         return [self._binned(own, level * count // len(levels), count) for own in values]
 
     def _sums(self, values: np.ndarray) -> np.ndarray:
-        return self._weights @ (self._members @ values)
+        sums = self._members @ values
+        if values.dtype == bool:  # counts are exact in float32, which halves the memory to read
+            return (self._single_weights @ sums.astype(np.float32)).astype(float)
+        return self._weights @ sums
+
+    @cached_property
+    def _single_weights(self) -> np.ndarray:
+        return self._weights.astype(np.float32)
 
     def _binned(self, values: np.ndarray, bins: np.ndarray, count: int) -> np.ndarray:
         """Resamples × bins: the sum of the values of the images in each."""

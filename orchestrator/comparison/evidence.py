@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -173,7 +173,7 @@ class Evidence:
         """The test metric with its approximate 95% interval; see `Sample.interval`."""
         unseen = metric == "ood_auroc"
         seeds = self.outcomes(candidate, "test", unseen, metric)
-        replicates = self.replicates(candidate, metric, "test")
+        replicates = partial(self.replicates, candidate, metric, "test")
         return self.sample("test", unseen).interval(metric, seeds, replicates)
 
     def means(self, candidate: Candidate) -> dict[str, float]:

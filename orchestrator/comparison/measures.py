@@ -162,19 +162,19 @@ class Sample:
         return Size.of(self.measures[metric].counts(self, seeds), self._overlap)
 
     def interval(
-        self, metric: str, seeds: Sequence[Outcome], replicates: Replicates | None = None
+        self, metric: str, seeds: Sequence[Outcome], known: Callable[[], Replicates] | None = None
     ) -> Interval:
         """The mean over seeds with its approximate 95% interval, within the metric's range.
 
         See `Estimate` for the assumptions. Each interval stands alone, with no correction for how
-        many are shown.
+        many are shown. `known` gives the `replicates` from a cache.
         """
-        replicates = self.replicates(metric, seeds) if replicates is None else replicates
-        found = Estimate.of(replicates, self.size(metric, seeds))
         if metric == "ece":
-            gaps = [self.calibration_gaps(outcome) for outcome in seeds]
-            noise = np.array([np.abs(own - own[0]).sum(1) for own in gaps])
-            return Interval(found.value, *ece_interval(found, noise))
+            gaps = np.array([self.calibration_gaps(outcome) for outcome in seeds])
+            found = Estimate.of(np.abs(gaps).sum(2), self.size(metric, seeds))
+            return Interval(found.value, *ece_interval(found, np.abs(gaps - gaps[:, :1]).sum(2)))
+        replicates = known() if known else self.replicates(metric, seeds)
+        found = Estimate.of(replicates, self.size(metric, seeds))
         return Interval(found.value, *self.measures[metric].ends(found))
 
     def calibration_gaps(self, outcome: Outcome) -> np.ndarray:
@@ -198,7 +198,7 @@ class Measure:
 
 def _right_among(sample: Sample, outcome: Outcome, chosen: np.ndarray) -> np.ndarray:
     """The mean, over the columns of `chosen`, of the share of marked images decided rightly."""
-    right = (outcome.decisions == outcome.labels)[:, None].astype(float)
+    right = (outcome.decisions == outcome.labels)[:, None]
     return sample.bootstrap.means_among(right, chosen).mean(1)
 
 

@@ -42,9 +42,11 @@ def verified(content: bytes) -> bytes:
 
     Damage can also take the checksum away, so put that where the file's own parser would notice.
     """
-    before, mark, after = content.rpartition(_MARK)
-    if mark and digest_bytes(before + PLACEHOLDER + after[_DIGITS:]).encode() != after[:_DIGITS]:
-        raise ValueError("the checksum does not match")
+    if (start := content.rfind(_MARK)) >= 0:
+        view, end = memoryview(content), start + len(PLACEHOLDER)
+        found = digest_bytes(view[:start], PLACEHOLDER, view[end:]).encode()
+        if found != content[start + len(_MARK) : end]:
+            raise ValueError("the checksum does not match")
     return content
 
 
