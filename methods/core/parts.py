@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 # What a fit learned, by name. `encode` lists the types that a part may have.
@@ -23,7 +24,11 @@ def encode(part: Any) -> tuple[str, bytes]:
     if isinstance(part, bytes):
         return "bin", part
     if isinstance(part, Mapping) and all(isinstance(value, Tensor) for value in part.values()):
-        tensors = {name: value.detach().cpu().contiguous().clone() for name, value in part.items()}
+        # Copied, since safetensors refuses tensors that share memory.
+        tensors = {
+            name: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for name, value in part.items()
+        }
         return "safetensors", safetensors.torch.save(tensors)
     if hasattr(part, "get_params"):
         import skops.io

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from uqsweep.methods.networks.heartbeat import beat
+from uqsweep.methods.networks.memory import memory_budget
 
 _LUMA = (0.299, 0.587, 0.114)  # weights of red, green and blue in grey, from ITU-R BT.601
 _MOST_HELD_FEATURES = 2**25  # bytes; a head's steps are short enough for a slow gather to show
@@ -121,9 +122,8 @@ class Images:
     def _is_worth_holding(self) -> bool:
         """Whether to copy all the images to the device at once."""
         size = len(self) * math.prod(self._pixels.shape[1:]) * self._pixels.dtype.itemsize
-        if self._device.type == "cuda":
-            return size < torch.cuda.get_device_properties(self._device).total_memory // 8
-        return self._pixels.shape[1] == 1 and size < _MOST_HELD_FEATURES
+        on_cpu = _MOST_HELD_FEATURES if self._pixels.shape[1] == 1 else 0
+        return size < memory_budget(self._device, on_cpu, 1 / 8)
 
 
 class EncodedImages(Images):

@@ -1,5 +1,6 @@
 """A network: normalisation, an architecture's body, and a linear head."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -98,7 +99,7 @@ class Network(nn.Module):
         self.aim_at(target_of(problem))
 
     def aim_at(self, target: Target) -> None:
-        """Give the network a new output layer, on the CPU, for this target."""
+        """Give the network a new output layer, on the default device, for this target."""
         self.target = target
         self.head: nn.Module = nn.Linear(self.width, target.outputs)
         self.link = target.link()
@@ -143,7 +144,9 @@ def build_network(
     published: StateDict | None = None,
 ) -> Network:
     """A network in evaluation mode on `device`, with these weights or else at its start."""
-    network = Network(problem, published)
+    # A start that the weights replace is drawn on a GPU, where that takes no time.
+    with device if weights is not None and device.type == "cuda" else nullcontext():
+        network = Network(problem, published)
     if weights is not None:
         network.load_state_dict(weights)
     return network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

@@ -9,7 +9,7 @@ mean. MultiSWAG (Wilson and Izmailov 2020) mixes several, each in a basin of its
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, ClassVar
 
 import torch
@@ -29,11 +29,13 @@ from uqsweep.methods.core import (
 )
 from uqsweep.methods.core.randomness import normal_like
 from uqsweep.methods.core.settings import Fraction
+from uqsweep.methods.networks.memory import memory_budget
 from uqsweep.methods.networks.targets import EVERY_TARGET
 from uqsweep.methods.neural.ensembles import Ensemble
 from uqsweep.methods.training import descriptions
 from uqsweep.methods.training.loop import fit_link, train
 from uqsweep.methods.training.weights import (
+    Sampler,
     Weights,
     keep_batch_norm_statistics,
     refresh_batch_norm,
@@ -41,6 +43,7 @@ from uqsweep.methods.training.weights import (
 )
 
 Reader = Callable[[str], dict[str, Tensor]]
+_MOST_HELD_BYTES = 2**27  # of deviations, on a CPU
 
 
 @register("swag")
@@ -118,7 +121,7 @@ class Swag(Method):
             refresh_batch_norm(context, network)
             fit_link(context, network)
             context.keep("link", network.link.state_dict())
-        sample = partial(self.sample, moments, context.kept)
+        sample = self._sampler(moments, context.kept)
         keep_batch_norm_statistics(context, weights, sample, self.samples, self.batch_norm_images)
         return {"moments": moments}
 
@@ -142,9 +145,15 @@ class Swag(Method):
             spread.add_(read(f"deviation-{epoch}")["values"], alpha=coefficient)
         return moments["mean"] + math.sqrt(self.scale) * spread
 
+    def _sampler(self, moments: dict[str, Tensor], read: Reader) -> Sampler:
+        """Every draw needs every deviation, so they are read once if there is room."""
+        size = 2 * len(moments["mean"]) * len(self.deviation_epochs)
+        has_room = size <= memory_budget(moments["mean"].device, _MOST_HELD_BYTES, 1 / 8)
+        return partial(self.sample, moments, cache(read) if has_room else read)
+
     def draws(self, state: State, seed: int) -> Iterator[Draw]:
         """The networks drawn in `fit`, each with its BatchNorm statistics. `seed` is unused."""
-        sample = partial(self.sample, state["moments"], state.__getitem__)
+        sample = self._sampler(state["moments"], state.__getitem__)
         network = state.parents[0].network()
         if "link" in state.parts:
             network.link.load_state_dict(state["link"])

@@ -10,6 +10,7 @@ from uqsweep.orchestrator.scoring.decisions import Array
 
 _TEMPERATURE_RANGE = (0.05, 50.0)  # bounds the search where the NLL has no minimum
 _SIMULATIONS = 100
+_MOST_KEPT_IMAGES = 20_000  # whose random numbers, 16 MB, stay in memory for the next model
 
 
 def with_temperature(probabilities: Array, temperature: float) -> Array:
@@ -48,9 +49,10 @@ def calibrated_ece(confidence: np.ndarray) -> float:
     images err together.
     """
     bins = metrics.confidence_bins(confidence)
+    draw = _uniforms if len(confidence) <= _MOST_KEPT_IMAGES else _uniforms.__wrapped__
     # Counts are exact in float32.
     members = np.eye(metrics.ECE_BINS, dtype=np.float32).take(bins, 0)
-    right = (_uniforms(len(confidence)) < confidence).astype(np.float32) @ members
+    right = (draw(len(confidence)) < confidence).astype(np.float32) @ members
     gaps = np.bincount(bins, confidence, metrics.ECE_BINS) - right
     return float(np.abs(gaps).sum() / _SIMULATIONS / len(confidence))
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.func import functional_call, vjp, vmap
 
 from uqsweep.methods.networks.images import Images
+from uqsweep.methods.networks.memory import memory_budget
 from uqsweep.methods.networks.targets import Target
 
 with warnings.catch_warnings(action="ignore", category=FutureWarning):
@@ -19,7 +20,7 @@ with warnings.catch_warnings(action="ignore", category=FutureWarning):
 
 __all__ = ["DiagLaplace", "FullSubnetLaplace", "Kron", "KronDecomposed"]
 
-_MOST_GRADIENT_ENTRIES = 2**25  # images × weights at once; 128 MiB in float32
+_MOST_GRADIENT_BYTES = 2**27  # of the rows that a CPU holds at once
 _MOST_IMAGES = 32  # at once, which bounds the activations
 _OVERSAMPLING = 10  # extra vectors in the subspace, which make the leading ones more accurate
 
@@ -54,7 +55,8 @@ class RowGGN(GGNInterface):
 
             return vmap(vjp(logits, weights)[1])(directions)[0]
 
-        at_once = max(1, _MOST_GRADIENT_ENTRIES // sum(map(torch.numel, weights.values())))
+        budget = memory_budget(images.device, _MOST_GRADIENT_BYTES, 1 / 16)
+        at_once = max(1, budget // sum(tensor.nbytes for tensor in weights.values()))
         with torch.no_grad():
             roots = self._target.hessian_roots(self.model(images), labels).transpose(0, 1)
             # An image's roots share its forward pass.
