@@ -19,12 +19,13 @@ BUILT_IN = [
 ]
 NEURAL = [name for name in BUILT_IN if not method_classes()[name].classical]
 _LAPLACE = {"samples": 2, "prior_precision": 1e4}
+_CHAIN = {"samples": 2, "burn_in": 1, "cycle": 1}
 _TINY = {
     **{name: {"epochs": 1} for name in ("sgd", "het", "sngp", "quantile", "sgd_long")},
     **{name: {"epochs": 1, "samples": 2} for name in ("bbb", "livi", "ivon", "gp", "ssn")},
-    **{name: {"samples": 2, "burn_in": 1, "cycle": 1} for name in ("psgld", "sghmc", "snapshots")},
-    # Its usual step is for a trained network. After one step of sgd it saturates resnet18.
-    "sgld": {"samples": 2, "burn_in": 1, "cycle": 1, "lr": 0.01},
+    **dict.fromkeys(("psgld", "sghmc"), _CHAIN),
+    # Their usual step is for a trained network. After one step of sgd it saturates a deep one.
+    **{name: _CHAIN | {"lr": 0.01} for name in ("sgld", "snapshots")},
     **{name: {"members": 2} for name in ("de", "mswag", "bagging", "bmc")},
     **{name: {"leaf_size": 1} for name in ("dt", "rf")},
     "mcd": {"samples": 2},

@@ -20,9 +20,8 @@ from uqsweep.orchestrator import api
 from uqsweep.orchestrator.comparison.evidence import Evidence
 from uqsweep.orchestrator.comparison.recommendation import recommend
 from uqsweep.orchestrator.planning.trial_id import TrialId
-from uqsweep.orchestrator.report import writing
+from uqsweep.orchestrator.report import rescoring
 from uqsweep.orchestrator.report.charts import Chart
-from uqsweep.orchestrator.report.rescoring import rescore
 from uqsweep.orchestrator.report.targets import presenter_for
 from uqsweep.orchestrator.report.writing import saved_answer, write_report
 from uqsweep.orchestrator.storage.run_folder import RunFolder
@@ -144,8 +143,8 @@ def test_folds_shifts_and_an_external_set_are_scored(tmp_path, monkeypatch, colu
     assert results[metric].notna().all()
     for trial in run.index.finished:
         trial.scores = []
-    monkeypatch.setattr(writing, "processes_for", lambda run: 3)  # in shares, as a large run is
-    rescore(run)
+    monkeypatch.setattr(rescoring, "processes_for", lambda run: 3)  # in shares, as a large run is
+    rescoring.rescore(run)
     run.save()
     pd.testing.assert_frame_equal(api.results(run.path), results)
     for name in (f"{task}-shifts", f"{task}-subgroups", "external-1", "floors"):
