@@ -37,17 +37,23 @@ def pretend_cuda(memory=24e9):
     """Make `CUDA` a usable device. Yields an object whose `kernels` counts those run on it.
 
     `memory` is the size in bytes that the card reports. `torch.cuda.is_available` is unchanged.
+    Neither the card nor the CPU has bfloat16, so that their results can be compared.
     """
     card = SimpleNamespace(total_memory=memory)
     with (
         mock.patch("torch.cuda.get_device_properties", return_value=card),
         mock.patch("torch.cuda.is_bf16_supported", return_value=False),
+        cpu_without_bfloat16(),
         # laplace-torch's Kronecker backend makes a generator on the network's device.
         mock.patch("curvlinops.kfac.Generator", side_effect=lambda device: torch.Generator()),
         _Placement(),
         _Rules() as rules,
     ):
         yield rules
+
+
+def cpu_without_bfloat16():
+    return mock.patch("uqsweep.methods.networks.precision._cpu_has_bfloat16", return_value=False)
 
 
 class _Placement(TorchFunctionMode):

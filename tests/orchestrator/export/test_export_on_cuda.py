@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.pictures import write_class_folders
 from support.planning import jobs_of, plan, run_without_ray, runtime_for
-from support.pretend_cuda import CUDA, pretend_cuda
+from support.pretend_cuda import CUDA, cpu_without_bfloat16, pretend_cuda
 from support.tiny_fits import BUILT_IN
 
 from uqsweep.orchestrator import api
@@ -42,7 +42,8 @@ def assert_same_probabilities(job, *sweeps):
 
 @pytest.fixture(scope="module")
 def on_cpu(images, tmp_path_factory):
-    return run_without_ray(planned(images, tmp_path_factory.mktemp("cpu")))
+    with cpu_without_bfloat16():
+        return run_without_ray(planned(images, tmp_path_factory.mktemp("cpu")))
 
 
 @pytest.fixture(scope="module")
