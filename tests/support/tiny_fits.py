@@ -25,7 +25,8 @@ _TINY = {
     **{name: {"epochs": 1, "samples": 2} for name in ("bbb", "livi", "ivon", "gp", "ssn")},
     **dict.fromkeys(("psgld", "sghmc"), _CHAIN),
     # Their usual step is for a trained network. After one step of sgd it saturates a deep one.
-    **{name: _CHAIN | {"lr": 0.01} for name in ("sgld", "snapshots")},
+    "sgld": _CHAIN | {"lr": 0.01},
+    "snapshots": _CHAIN | {"lr": 0.001},
     **{name: {"members": 2} for name in ("de", "mswag", "bagging", "bmc")},
     **{name: {"leaf_size": 1} for name in ("dt", "rf")},
     "mcd": {"samples": 2},
