@@ -1,4 +1,3 @@
-PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data/covid-128
 
@@ -6,8 +5,8 @@ DATA ?= ../shared/data/covid-128
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	PYTHON="$(PYTHON)" sh install.sh .venv --editable '.[dev]'
+.venv/installed: pyproject.toml constraints.txt .python-version
+	sh install.sh .venv --editable '.[dev]'
 	touch $@
 
 # Pins what .venv holds. The build of torch chooses its own CUDA libraries, and the platform
@@ -51,8 +50,10 @@ findings: setup
 	done
 	$(BIN)/python -m benchmarks.findings runs/findings
 
+# torch-uncertainty is plain Python and runs on 3.14, though it declares no support for it.
 bench: setup
-	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/pip install --quiet --no-deps --ignore-requires-python torch-uncertainty==0.13.0
 	$(BIN)/python -m benchmarks.speed "$(DATA)" $(ARGS)
 
 bench-fidelity: findings

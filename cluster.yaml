@@ -26,7 +26,7 @@ available_node_types:
     resources: {CPU: 4, cpu_only: 4}
     node_config:
       InstanceType: m6i.2xlarge
-      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-26.04/latest/ami-id
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 500, VolumeType: gp3, Throughput: 500, Encrypted: true}
@@ -58,6 +58,7 @@ file_mounts:
   ~/uqsweep-source/README.md: ./README.md
   ~/uqsweep-source/constraints.txt: ./constraints.txt
   ~/uqsweep-source/install.sh: ./install.sh
+  ~/uqsweep-source/.python-version: ./.python-version
   # The subfolders of data/ are named one by one, so that any images in there stay behind.
   ~/uqsweep-source/data: ./data
   ~/uqsweep-source/data/audit: ./data/audit

@@ -15,6 +15,7 @@ file_mounts:
   ~/uqsweep-source/README.md: ./README.md
   ~/uqsweep-source/constraints.txt: ./constraints.txt
   ~/uqsweep-source/install.sh: ./install.sh
+  ~/uqsweep-source/.python-version: ./.python-version
   # The subfolders of data/ are named one by one, so that any images in there stay behind.
   ~/uqsweep-source/data: ./data
   ~/uqsweep-source/data/audit: ./data/audit

@@ -1,5 +1,6 @@
 """Count how each value is used in a set's masks: in areas, on edges, or at the border."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -72,11 +73,12 @@ def counts_of(mask: MaskValues) -> Counts:
 def _extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and the highest of each pixel and its eight neighbours."""
     padded = np.pad(values, [(1, 1), (1, 1), (0, 0)][: values.ndim], "edge")
-    found = []
-    for pick in (np.minimum, np.maximum):
+
+    def extreme(pick: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         rows = pick(pick(padded[:-2], padded[1:-1]), padded[2:])
-        found.append(pick(pick(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:]))
-    return found[0], found[1]
+        return pick(pick(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:])
+
+    return extreme(np.minimum), extreme(np.maximum)
 
 
 def _rounded(codes: np.ndarray, pixels: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -30,8 +30,6 @@ from uqsweep.data.reading.listing import Entry, Listing
 PIXELS_FILE, THUMBNAILS_FILE, TABLE_FILE = "pixels.npy", "thumbnails.npy", "images.parquet"
 _UNREADABLE_FILE = "unreadable.json"
 _CHUNK = 256
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def decoded_folder(
@@ -134,7 +132,7 @@ def decode_all(
     )
 
 
-def in_threads(
+def in_threads[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], chunk: int = _CHUNK
 ) -> Iterator[Result]:
     """Each item's result, in order. At most `chunk` of them wait in memory."""

@@ -166,7 +166,7 @@ class Logistic(Estimator):
         """A `LogisticRegression` with an L2 penalty."""
         from sklearn.linear_model import LogisticRegression
 
-        return LogisticRegression(C=self.c, max_iter=2000)
+        return LogisticRegression(alpha=1 / self.c, max_iter=2000)
 
     def positive(self, state: State) -> Callable[[Tensor], Tensor]:
         """The sigmoid of a linear function."""

@@ -42,7 +42,7 @@ def average(draws: Iterable[Draw], images: Inputs, target: Target = _CLASSES) ->
     total_weight, count = 0.0, 0
     total = torch.zeros((), dtype=torch.float64)
     chains = defaultdict(list)
-    traced = np.unique(np.linspace(0, len(images) - 1, _TRACED_IMAGES).astype(int))
+    traced = np.unique(np.linspace(0, len(images) - 1, _TRACED_IMAGES).astype(int)).tolist()
     with tf32_convolutions(False):
         for draw, outputs in _evaluated(draws, images):
             moments = target.moments(checked(draw, outputs.cpu(), len(images), target))

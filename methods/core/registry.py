@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from inspect import isabstract
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -29,10 +29,9 @@ FOR_ONE_KIND = {REGRESSION: ("quantile",), SEGMENTATION: ("ssn", "lll", "tta")}
 
 _BUILT_IN_PACKAGES = ("uqsweep.methods.neural", "uqsweep.methods.classical")
 _METHODS: dict[str, type[Method]] = {}
-MethodClass = TypeVar("MethodClass", bound=type[Method])
 
 
-def register(name: str) -> Callable[[MethodClass], MethodClass]:
+def register[MethodClass: type[Method]](name: str) -> Callable[[MethodClass], MethodClass]:
     """A class decorator that makes a method available under a name."""
 
     def add(cls: MethodClass) -> MethodClass:

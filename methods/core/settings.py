@@ -2,13 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-Number = TypeVar("Number", int, float)
-Value = TypeVar("Value")
 _ALWAYS_THERE: Any = object()
 
 
@@ -20,7 +18,7 @@ class SearchRange(NamedTuple):
     log: bool
 
 
-def setting(default: Value, description: str, *, earlier: Value = _ALWAYS_THERE) -> Value:
+def setting[Value](default: Value, description: str, *, earlier: Value = _ALWAYS_THERE) -> Value:
     """A setting with its meaning and unit, which `orchestrate methods` prints.
 
     A setting that is added after a release needs `earlier`: the value that gives the behaviour
@@ -30,7 +28,7 @@ def setting(default: Value, description: str, *, earlier: Value = _ALWAYS_THERE)
     return dataclasses.field(default=default, metadata={"description": description, **added})
 
 
-def searchable(
+def searchable[Number: (int, float)](
     default: Number,
     description: str = "",
     *,

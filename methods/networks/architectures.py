@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,6 @@ from uqsweep.data.errors import InputError, unknown
 
 # Takes the input's channels, its side in pixels, and whether to fetch pretrained weights.
 Builder = Callable[[int, int, bool], nn.Module]
-AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
 TIMM_PREFIX, TORCHVISION_PREFIX = "timm/", "torchvision/"
 TRAINERS = ("sgd", "het", "sngp", "quantile")  # they train a network of their own
 PIXELS = "pixels"  # the `arch` of a classical method that uses no network
@@ -51,7 +50,9 @@ class Architecture:
 _ARCHITECTURES: dict[str, Architecture] = {}
 
 
-def register_architecture(name: str, **traits: Any) -> Callable[[AnyBuilder], AnyBuilder]:
+def register_architecture[AnyBuilder: Builder](
+    name: str, **traits: Any
+) -> Callable[[AnyBuilder], AnyBuilder]:
     """Register a `Builder`. `traits` are the other fields of `Architecture`."""
 
     def add(build: AnyBuilder) -> AnyBuilder:

@@ -1,14 +1,13 @@
 """The Gaussian prior that methods can share with sgd, so that only their inference differs."""
 
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import PositiveFloat
 
 from uqsweep.methods.core.context import Context
 
 Prior = PositiveFloat | Literal["sgd"]
-AnyMethod = TypeVar("AnyMethod")
 # With few images weight decay implies a prior so wide that every draw is certain and chains stall:
 # on 130 X-rays, sghmc's validation NLL was 2.7 at a precision of 1.3, and 0.63 at 10.
 LEAST_SHARED_PRECISION = 10.0
@@ -29,7 +28,7 @@ def shared_precision(sgd: Any, images: int) -> float:
     return max(implied_precision(sgd, images), LEAST_SHARED_PRECISION)
 
 
-def with_numeric_prior(method: AnyMethod, context: Context) -> AnyMethod:
+def with_numeric_prior[AnyMethod](method: AnyMethod, context: Context) -> AnyMethod:
     """The method with a number for `prior_precision=sgd`. Its first parent must then be sgd."""
     asked: Any = method
     if asked.prior_precision != "sgd":

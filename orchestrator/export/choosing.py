@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 from uqsweep.data.errors import InputError, unknown
 from uqsweep.data.kinds import MULTILABEL
@@ -17,7 +16,6 @@ from uqsweep.orchestrator.scoring.referral import Promises
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 from uqsweep.orchestrator.storage.run_index import TrialResult
 
-Option = TypeVar("Option")
 _WITH_POSITIVES = ("binary", MULTILABEL)  # the tasks whose threshold is one probability
 
 
@@ -89,7 +87,7 @@ def choose_trial(
     return _picked("fold", {trial.id.fold: trial for trial in folds}, wanted.fold)
 
 
-def _picked(kind: str, options: Mapping[int, Option], number: int | None) -> Option:
+def _picked[Option](kind: str, options: Mapping[int, Option], number: int | None) -> Option:
     if number is not None and number not in options:
         raise unknown(f"finished {kind}", str(number), map(str, options))
     return options[min(options) if number is None else number]

@@ -125,7 +125,8 @@ def _averaged(graph: Graph, model: Model, inputs: Value) -> Value:
 
 def _estimated(graph: Graph, model: Model, inputs: Value) -> Value:
     """The moments of a scikit-learn classifier's one draw."""
-    from skl2onnx import to_onnx
+    with warnings.catch_warnings(action="ignore"):  # about skl2onnx's own imports
+        from skl2onnx import to_onnx
 
     state: Any = model.state
     estimator, target = state["estimator"], target_of(state.problem)

@@ -1,14 +1,12 @@
 """Share a large run's report among processes."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from uqsweep.orchestrator.starting import collector_paused
 from uqsweep.orchestrator.storage.run_folder import RunFolder
 
-Result = TypeVar("Result")
 # A process takes a second to start, which is what the report spends on about 200 trials.
 _LEAST_TRIALS = 800
 _MOST_HELPERS = 2  # one for each task but the first
@@ -23,7 +21,9 @@ def processes_for(run: RunFolder) -> int:
     return 1 + _MOST_HELPERS * (cpu_count() > 1)
 
 
-def started(run: RunFolder, calls: Sequence[Callable[[], Result]]) -> Callable[[], list[Result]]:
+def started[Result](
+    run: RunFolder, calls: Sequence[Callable[[], Result]]
+) -> Callable[[], list[Result]]:
     """Start the calls in other processes, and return a function that waits for their results.
 
     For a small run, that function makes the calls itself.
@@ -37,6 +37,6 @@ def started(run: RunFolder, calls: Sequence[Callable[[], Result]]) -> Callable[[
     return lambda: list(results)
 
 
-def _on_one_thread(call: Callable[[], Result]) -> Result:
+def _on_one_thread[Result](call: Callable[[], Result]) -> Result:
     with threadpool_limits(1), collector_paused():
         return call()

@@ -3,14 +3,11 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
-from typing import Generic, TypeVar
 
 from uqsweep.orchestrator.planning.jobs import EncodeJob, FitJob, Job
 
-Lane = TypeVar("Lane", bound=Hashable)
 
-
-class JobGraph(Generic[Lane]):
+class JobGraph[Lane: Hashable]:
     """Tracks which jobs are ready to start.
 
     Ready jobs wait in one queue (a lane) for each kind of worker. Those that turn a finished fit

@@ -14,7 +14,7 @@ import uuid
 from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -32,7 +32,6 @@ from uqsweep.orchestrator.storage.files import write_atomically
 
 STORE_FORMAT = 1
 Curve = list[dict[str, float]]
-Model = TypeVar("Model", bound=BaseModel)
 # Inputs that jobs share. Each has its checksum in a file beside it.
 _SHARED_FOLDERS, CHECKSUM_SUFFIX = ("pretrained/", "data/"), ".sha256"
 _CHECKSUM_IN_NAME = re.compile(r"files/[^/]+/[0-9a-f]{8}-([0-9a-f]{16})-")
@@ -161,7 +160,7 @@ class Store:
         except FileNotFoundError:
             return None
 
-    def read_json(self, name: str, model: type[Model]) -> Model | None:
+    def read_json[Model: BaseModel](self, name: str, model: type[Model]) -> Model | None:
         """What `write_json` wrote, or None if that is missing or damaged."""
         try:
             return model.model_validate(verified_json(self.read_if_there(name) or b""))

@@ -26,7 +26,8 @@ CHECKOUT = Path(__file__).parents[3]
 def test_cluster_configs_are_valid_pinned_and_private(name):
     config = prepare_config(yaml.safe_load((CHECKOUT / name).read_text()))
     validate_config(config)
-    assert {"./install.sh", "./constraints.txt"} <= set(config["file_mounts"].values())
+    installing = {"./install.sh", "./constraints.txt", "./.python-version"}
+    assert installing <= set(config["file_mounts"].values())
     for commands in (config["head_setup_commands"], config["worker_setup_commands"]):
         assert "uqsweep-source/install.sh" in " ".join(commands)
         assert "pip install" not in " ".join(commands)

@@ -24,7 +24,7 @@ HEAD, WORKER = "10.77.0.2", "10.77.0.3"
 def write_checkout(folder, root):
     for name in ("data", "methods", "orchestrator"):
         shutil.copytree(CHECKOUT / name, folder / name)
-    for name in ("pyproject.toml", "README.md", "constraints.txt", "install.sh"):
+    for name in ("pyproject.toml", "README.md", "constraints.txt", "install.sh", ".python-version"):
         shutil.copy(CHECKOUT / name, folder)
     (folder / "data" / "mine").mkdir()
     for name in ("PRIVATE.txt", "data/PRIVATE.png", "data/mine/PRIVATE.png"):
