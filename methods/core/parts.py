@@ -8,6 +8,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from uqsweep.methods.core.earlier_estimators import migrated
+
 # What a fit learned, by name. `encode` lists the types that a part may have.
 Parts = dict[str, Any]
 # Plain containers inside estimators, which skops does not trust by default.
@@ -50,7 +52,7 @@ def decode(file: str, content: bytes) -> Any:
     if file.endswith(".skops"):
         import skops.io
 
-        return skops.io.loads(content, trusted=_TRUSTED)
+        return skops.io.loads(migrated(content), trusted=_TRUSTED)
     return json.loads(content) if file.endswith(".json") else content
 
 
