@@ -25,7 +25,7 @@ BUILT_IN = {
     "efficientnet_b0": "efficientnet_b0.ra_in1k",
 }
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_ANSWER_SECONDS = 10
+_ANSWER_SECONDS, _LONGEST_WAIT = 10, 24 * 3600
 
 
 class Published(NamedTuple):
@@ -176,6 +176,8 @@ def _download(source: str, *names: str) -> Path:
         except hub.errors.EntryNotFoundError:
             if name == names[-1]:
                 raise
+    # Users of a mirror often set a timeout of years, which overflows in the HTTP client.
+    hub.constants.HF_HUB_ETAG_TIMEOUT = min(hub.constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     return Path(hub.hf_hub_download(repository, name, **where))
 
 

@@ -77,6 +77,13 @@ def test_the_origin_is_recorded_and_a_second_fetch_needs_no_connection(hub):
     assert fetch(VIT, 24).backbone.weights != first.backbone.weights  # other position embeddings
 
 
+def test_a_mirrors_timeout_of_years_does_not_stop_a_download(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    assert fetch(CNN, 36).revision == REVISION
+    assert any(tmp_path.rglob("model.safetensors"))
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [
