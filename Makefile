@@ -21,8 +21,8 @@ constraints:
 demo: setup
 	$(BIN)/orchestrate sweep --all --data digits --preset smoke --binary 3,8
 
-# Side by side, as each half keeps about one core busy. These folders need no shared Ray.
-WITHOUT_RAY := $(addprefix tests/orchestrator/,comparison config export planning scoring)
+# Side by side, as each half keeps about one core busy. These even the halves, and need no shared Ray.
+WITHOUT_RAY := $(addprefix tests/orchestrator/,comparison config export planning report scoring)
 test: setup
 	$(MAKE) --jobs=2 test-orchestrator test-others
 

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -39,4 +40,5 @@ def collector_paused() -> Iterator[None]:
 
 def skip_last_collection() -> None:
     """Spare the half second that Python takes at its exit to collect torch's objects."""
-    atexit.register(gc.freeze)
+    # Triton, which torch for CUDA may import, prints pages about leaks if it is not collected.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
